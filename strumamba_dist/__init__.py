@@ -1,0 +1,1 @@
+"""Distributed pretraining of the StruMamba3D encoder on point clouds."""
