@@ -1,0 +1,56 @@
+"""The `strumamba` command. Jobs are imported only when called, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from strumamba_dist.errors import UserError
+from strumamba_dist.redaction import redact
+
+app = typer.Typer(
+    help="Distributed pretraining of the StruMamba3D encoder on point clouds.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Preset = Annotated[str, typer.Argument(help="A preset's name, or the path of a YAML file.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[key=value]...")]
+
+
+@app.command()
+def shard(source: str, destination: str, overrides: Overrides = None) -> None:
+    """Turn point files or a data set into WebDataset shards."""
+    from strumamba_dist.jobs.shard import shard_command
+
+    shard_command(source, destination, overrides or [])
+
+
+@app.command()
+def pretrain(preset: Preset, overrides: Overrides = None) -> None:
+    """Pretrain an encoder and register it. The same command resumes."""
+    from strumamba_dist.jobs.pretrain import pretrain_command
+
+    pretrain_command(preset, overrides or [])
+
+
+@app.command()
+def inspect(
+    path: str,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    picture: Annotated[str | None, typer.Option(help="Save a PNG of samples here.")] = None,
+) -> None:
+    """Summarise and verify a point file, shards, a checkpoint or a model."""
+    from strumamba_dist.jobs.inspect import inspect_command
+
+    inspect_command(path, as_json=as_json, picture=picture)
+
+
+def run(command: str | None = None) -> None:
+    """Run the command line; `command` fixes the subcommand, for the scripts in launch/."""
+    arguments = [command, *sys.argv[1:]] if command else sys.argv[1:]
+    try:
+        app(args=arguments, prog_name="strumamba")
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {redact(str(error))}")

@@ -1,0 +1,1 @@
+"""The jobs that users start: configuration and wiring."""
