@@ -1,0 +1,18 @@
+"""The one convention for which way is up: z."""
+
+from typing import Literal
+
+import numpy as np
+
+Axis = Literal["x", "y", "z"]
+
+
+def to_z_up(points: np.ndarray, up_axis: str | None) -> np.ndarray:
+    """Rotate, and never mirror, points (n, 3) whose `up_axis` points up."""
+    if up_axis == "x":
+        return points[:, [1, 2, 0]]
+    if up_axis == "y":
+        turned = points[:, [0, 2, 1]]
+        turned[:, 1] *= -1
+        return turned
+    return points

@@ -1,0 +1,181 @@
+"""A source to a shard set: list, plan, run the tasks, and write the manifest last."""
+
+import json
+import shutil
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+
+from strumamba_dist import storage
+from strumamba_dist.data.destination import (
+    REJECTED_FILE,
+    WORK_FOLDER,
+    check_destination,
+    claim_destination,
+    tidy_destination,
+)
+from strumamba_dist.data.layouts import Layout, find_layout
+from strumamba_dist.data.listing import Listing
+from strumamba_dist.data.plan import plan_tasks
+from strumamba_dist.data.report import Report
+from strumamba_dist.data.shard_config import ShardConfig
+from strumamba_dist.data.shard_format import (
+    MANIFEST_FILE,
+    NO_LABEL,
+    REPORT_FILE,
+    Manifest,
+    Shard,
+    digest,
+)
+from strumamba_dist.data.shard_set import ShardSet, is_shard_set
+from strumamba_dist.data.shard_task import FEW_POINTS, MANY_POINTS, Job, Outcome
+from strumamba_dist.errors import UserError
+
+# Calls a function on each task number, anywhere and in any order.
+MapTasks = Callable[[Callable[[int], int], Sequence[int]], Iterable[int]]
+
+
+def write_shard_set(
+    source: storage.Location,
+    destination: storage.Location,
+    config: ShardConfig | None = None,
+    map_tasks: MapTasks = map,
+) -> ShardSet:
+    """Resumes an interrupted job, and returns a finished one as it is."""
+    config = config or ShardConfig()
+    destination = storage.absolute(destination)
+    if is_shard_set(source):
+        raise UserError(f"{source} is already a shard set")
+    check_destination(destination)
+    with (
+        closing(Listing(source, leave_out=destination)) as listing,
+        tempfile.TemporaryFile() as spool,
+    ):
+        report = Report(spool)
+        layout = find_layout(listing, config.recipe, report)
+        job = Job(
+            source=listing.root,
+            destination=destination,
+            work_folder=storage.join(destination, WORK_FOLDER),
+            config=config,
+            up_axis=config.up_axis or layout.up_axis,
+            labels_in_files=layout.labels_in_files,
+            label_count=len(layout.label_names),
+            category_parts=layout.category_parts,
+        )
+        settings = [config.content_settings(), layout.title, layout.label_names, job.up_axis]
+        identity = {"source files": listing.stamp(), "settings": digest(settings)}
+        if not claim_destination(destination, identity, config.overwrite):
+            tasks, pending = _write_plans(job, listing, layout)
+            for _ in map_tasks(job.run_task, pending) if pending else ():
+                pass
+            _finish(job, layout, report, map(job.read_outcome, range(tasks)))
+    tidy_destination(destination)
+    return ShardSet(destination)
+
+
+def _write_plans(job: Job, listing: Listing, layout: Layout) -> tuple[int, list[int]]:
+    """The number of tasks, and those that are still to do."""
+    present = {storage.join(job.work_folder, name) for name in storage.list_names(job.work_folder)}
+    tasks, pending = 0, []
+    for entries in plan_tasks(listing, layout.entries, job.config):
+        plan = json.dumps(entries).encode()
+        if job.plan_url(tasks) not in present:
+            storage.write_bytes(job.plan_url(tasks), plan)
+        elif storage.read_bytes(job.plan_url(tasks)) != plan:
+            raise UserError(
+                f"{job.destination} was begun with another recipe or release: "
+                "start again with overwrite=true"
+            )
+        if job.outcome_url(tasks) not in present:
+            pending.append(tasks)
+        tasks += 1
+    return tasks, pending
+
+
+class _Totals:
+    def __init__(self, outcomes: Iterable[Outcome], report: Report) -> None:
+        self.shards: dict[str, list[Shard]] = defaultdict(list)
+        self.label_parts: dict[int, set[int]] = defaultdict(set)
+        self.counts: Counter[str] = Counter()
+        self.entries: Counter[str] = Counter()
+        self.unreadable: Counter[str] = Counter()
+        for outcome in outcomes:
+            self.shards[outcome.split] += outcome.shards
+            self.counts.update(outcome.counts)
+            self.entries[outcome.split] += outcome.entries
+            for label, parts in outcome.label_parts.items():
+                self.label_parts[label].update(set(parts) - {NO_LABEL})
+            for finding in outcome.findings:
+                report.add(finding)
+                self.unreadable[outcome.split] += finding.kind == "unreadable"
+        self.splits = {split: sum(s.samples for s in own) for split, own in self.shards.items()}
+
+
+def _finish(job: Job, layout: Layout, report: Report, outcomes: Iterable[Outcome]) -> None:
+    totals = _Totals(outcomes, report)
+    _add_notes(job, layout, totals, report)
+    report_url = storage.join(job.destination, REPORT_FILE)
+    filesystem, path = storage.locate(report_url)
+    with filesystem.open(path, "wb") as file:
+        report.spool.seek(0)
+        shutil.copyfileobj(report.spool, file)
+    if fault := _rejection(totals, job.config.max_bad_share):
+        storage.write_bytes(storage.join(job.work_folder, REJECTED_FILE), fault.encode())
+        raise UserError("\n".join([f"{fault}. {report_url} has the whole list.", *report.notes()]))
+
+    label_count = max(totals.label_parts) + 1
+    label_names = (layout.label_names or _numbered(label_count)) if label_count else []
+    part_count = max((max(parts) + 1 for parts in totals.label_parts.values() if parts), default=0)
+    seen_parts = [sorted(totals.label_parts[label]) for label in range(len(label_names))]
+    manifest = Manifest(
+        label_names=label_names,
+        part_names=layout.part_names or _numbered(part_count),
+        category_parts=(layout.category_parts or seen_parts) if part_count else None,
+        shards=totals.shards,
+        layout=layout.title,
+        settings=job.config.content_settings(),
+        notes=report.notes(),
+    )
+    manifest.fingerprint = manifest.content_digest()
+    content = json.dumps(manifest.model_dump(), indent=1).encode()
+    storage.write_bytes(storage.join(job.destination, MANIFEST_FILE), content)
+
+
+def _rejection(totals: _Totals, max_bad_share: float) -> str | None:
+    bad, entries = totals.unreadable.total(), totals.entries.total()
+    if bad > max_bad_share * entries:
+        return (
+            f"{bad / entries:.0%} of the input could not be read, which is more than "
+            f"max_bad_share={max_bad_share}"
+        )
+    for split, samples in totals.splits.items():
+        if not samples:
+            return f"No sample of the {split} split is left"
+    return None if entries else "The source has none of the files that its lists name"
+
+
+def _add_notes(job: Job, layout: Layout, totals: _Totals, report: Report) -> None:
+    counts, samples = totals.counts, sum(totals.splits.values())
+    for axis in "xy":
+        if turned := counts[f"{axis} up"]:
+            report.note(f"samples turned from {axis} up to z up: {turned:,}")
+    if counts["z up"] and job.up_axis is None:
+        report.note("took z as the up axis; if it is not, pass up_axis=y or up_axis=x")
+    if layout.expected and layout.expected != totals.splits and not job.config.cuts_tiles:
+        whole = ", ".join(f"{count:,} {split}" for split, count in layout.expected.items())
+        report.note(f"this is not the published {layout.title}, which has {whole}")
+    if 0 < counts["with parts"] < samples:
+        report.note(f"samples without per-point labels: {samples - counts['with parts']:,}")
+    for key, text in {
+        "non-finite": "non-finite points dropped",
+        "few points": f"samples under {FEW_POINTS} points, which training repeats (see min_points)",
+        "many points": f"samples over {MANY_POINTS:,} points, slow to load (see tile_points)",
+    }.items():
+        if counts[key]:
+            report.note(f"{text}: {counts[key]:,}")
+
+
+def _numbered(count: int) -> list[str]:
+    return [str(number) for number in range(count)]
