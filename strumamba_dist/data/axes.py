@@ -1,10 +1,6 @@
 """The one convention for which way is up: z."""
 
-from typing import Literal
-
 import numpy as np
-
-Axis = Literal["x", "y", "z"]
 
 
 def to_z_up(points: np.ndarray, up_axis: str | None) -> np.ndarray:

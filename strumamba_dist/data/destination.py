@@ -10,7 +10,7 @@ from strumamba_dist.data.shard_format import (
     MANIFEST_FILE,
     REPORT_FILE,
 )
-from strumamba_dist.data.shard_set import is_shard_set
+from strumamba_dist.data.shard_set import ShardSet, is_shard_set
 from strumamba_dist.errors import UserError
 
 WORK_FOLDER = "unfinished"
@@ -22,11 +22,13 @@ _INTERRUPTED_WRITE = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 def check_destination(destination: str) -> None:
     """Refuse a place that holds anything but a shard set."""
+    if is_shard_set(destination):
+        return
     filesystem, path = storage.locate(destination)
     if filesystem.isfile(path):
         raise UserError(f"{destination} is a file, and shards need a folder")
     names = [name for name in storage.list_names(destination) if not name.startswith(".")]
-    if names and not is_shard_set(destination):
+    if names:
         raise UserError(
             f"{destination} is not empty (it holds {names[0]}) and is not a shard set: "
             "choose a new folder"
@@ -59,10 +61,12 @@ def claim_destination(destination: str, identity: dict[str, str], overwrite: boo
     return False
 
 
-def tidy_destination(destination: str) -> None:
-    for name in storage.list_names(destination):
-        if name == WORK_FOLDER or _INTERRUPTED_WRITE.fullmatch(name):
-            storage.remove(storage.join(destination, name))
+def tidy_destination(shard_set: ShardSet) -> None:
+    """Remove the work folder, and what interrupted attempts left."""
+    kept = {name for shard in shard_set.shards for name in (shard.tar_file, shard.index_file)}
+    for name in set(storage.list_names(shard_set.url)) - kept:
+        if name == WORK_FOLDER or _INTERRUPTED_WRITE.fullmatch(name) or _SHARD_FILE.fullmatch(name):
+            storage.remove(storage.join(shard_set.url, name))
 
 
 def _read_job(url: str) -> dict[str, str]:

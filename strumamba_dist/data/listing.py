@@ -1,8 +1,6 @@
 """The files of a source, kept in SQLite on disk so that memory does not grow with their number."""
 
-import hashlib
 import os
-import re
 import sqlite3
 from collections.abc import Iterator
 from typing import Any
@@ -93,16 +91,15 @@ class Listing:
         except (OSError, UnicodeDecodeError) as error:
             raise UserError(f"cannot read {self.url(name)}: {error}") from None
 
-    def stamp(self) -> str:
-        """Changes when a file is added, removed or rewritten."""
-        checksum = hashlib.sha256()
-        for row in self._database.execute("SELECT name, size, stamp FROM files ORDER BY name"):
-            checksum.update(repr(row).encode())
-        return checksum.hexdigest()
+    def stamp(self, name: str) -> str | None:
+        """Changes when the file is rewritten."""
+        query = "SELECT size || ' ' || stamp FROM files WHERE name = ?"
+        row = self._database.execute(query, (to_blob(name),)).fetchone()
+        return row[0] if row else None
 
 
 def _is_hidden(name: str) -> bool:
-    return re.match(r"\.|__MACOSX$|$", name) is not None
+    return name.startswith(".") or name in ("__MACOSX", "")
 
 
 def _walk_local(folder: str, prefix: str, skipped: str, above: tuple[str, ...]) -> Iterator[_Found]:

@@ -58,7 +58,7 @@ def evaluation_batches(
 
 def _read_batch(samples: Samples, ids: np.ndarray, points: int, keys: np.ndarray | None) -> Batch:
     """Without `keys`, each sample's checksum chooses its points and its seed."""
-    batch = {
+    batch: Batch = {
         "points": np.empty((len(ids), points, 3), np.float32),
         "labels": np.empty(len(ids), np.int64),
         "ids": ids,

@@ -1,8 +1,9 @@
 """Deal a source's files into tasks. The worker count plays no part, so it cannot change a byte."""
 
-import marshal
+import hashlib
+import itertools
+import json
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 
 from strumamba_dist.data.hashing import hash_key
 from strumamba_dist.data.layouts import Entry
@@ -23,31 +24,48 @@ _PIECE_BYTES = 1 << 20
 _PIECE_CLOUDS = 64
 
 
-def plan_tasks(
-    listing: Listing, entries: Iterable[Entry], config: ShardConfig
-) -> Iterator[list[Entry]]:
+class Plan:
     """Each task is of one split. Train is shuffled, so that every shard holds every class."""
-    pieces = (piece for entry in entries for piece in _pieces(listing, entry, config))
-    with closing(scratch_database()) as database:
-        database.execute("CREATE TABLE work (split TEXT, place INTEGER, size INTEGER, entry BLOB)")
-        database.executemany(
-            "INSERT INTO work VALUES (?, ?, ?, ?)",
-            ((p.split, _place(p), p.size + _FILE_WORK, marshal.dumps(tuple(p))) for p in pieces),
+
+    def __init__(self, listing: Listing, entries: Iterable[Entry], config: ShardConfig) -> None:
+        stamps = hashlib.sha256()
+
+        def rows() -> Iterator[tuple[str, int, int, str]]:
+            for entry in entries:
+                parts_stamp = entry.parts_file and listing.stamp(entry.parts_file)
+                stamps.update(repr((*entry, listing.stamp(entry.file), parts_stamp)).encode())
+                for piece in _pieces(listing, entry, config):
+                    yield piece.split, _place(piece), piece.size + _FILE_WORK, json.dumps(piece)
+
+        self._database = scratch_database()
+        self._database.execute("CREATE TABLE work (split TEXT, place INT, size INT, entry TEXT)")
+        self._database.executemany("INSERT INTO work VALUES (?, ?, ?, ?)", rows())
+        (total,) = self._database.execute("SELECT total(size) FROM work").fetchone()
+        self._budget = min(config.shard_bytes, max(_LEAST_TASK_WORK, total / _WANTED_TASKS))
+        self.source_stamp = stamps.hexdigest()  # changes with any file that is used
+
+    def close(self) -> None:
+        self._database.close()
+
+    def tasks(self) -> Iterator[bytes]:
+        """Each task in the form that `read_task` reads."""
+        ordered = (
+            "SELECT split, size, entry FROM work ORDER BY split != 'train', split, place, rowid"
         )
-        (total,) = database.execute("SELECT total(size) FROM work").fetchone()
-        budget = min(config.shard_bytes, max(_LEAST_TASK_WORK, total / _WANTED_TASKS))
-        task: list[Entry] = []
-        work = 0
-        ordered = "SELECT size, entry FROM work ORDER BY split != 'train', split, place, rowid"
-        for size, fields in database.execute(ordered):
-            entry = Entry(*marshal.loads(fields))
-            if task and (work + size > budget or entry.split != task[0].split):
-                yield task
-                task, work = [], 0
-            task.append(entry)
-            work += size
-        if task:
-            yield task
+        for _, rows in itertools.groupby(self._database.execute(ordered), lambda row: row[0]):
+            task: list[str] = []
+            work = 0
+            for _, size, entry in rows:
+                if task and work + size > self._budget:
+                    yield "\n".join(task).encode()
+                    task, work = [], 0
+                task.append(entry)
+                work += size
+            yield "\n".join(task).encode()
+
+
+def read_task(content: bytes) -> list[Entry]:
+    return [Entry(*json.loads(line)) for line in content.decode().splitlines()]
 
 
 def _place(entry: Entry) -> int:

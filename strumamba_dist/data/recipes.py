@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 import yaml
 from pydantic import Field, ValidationError
 
-from strumamba_dist.data.axes import Axis
 from strumamba_dist.data.listing import Listing
 from strumamba_dist.data.readers import is_point_file
+from strumamba_dist.data.readers.contents import Axis
 from strumamba_dist.data.report import Report
 from strumamba_dist.errors import UserError
 from strumamba_dist.settings import Settings, bundled_folder

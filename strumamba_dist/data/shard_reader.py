@@ -56,6 +56,7 @@ class SplitReader:
         self.shard_starts = np.cumsum([0, *(shard.samples for shard in self.shards)])
         self._cache = None if shard_set.is_local else ShardCache()
         self._open: OrderedDict[int, _OpenShard] = OrderedDict()
+        self._current: set[int] = set()
         self._lock = threading.Lock()
         if shard_set.is_local:
             for shard in self.shards:
@@ -92,7 +93,8 @@ class SplitReader:
     def expect(self, current: Sequence[int], upcoming: Sequence[int]) -> None:
         """Close all but the `current` shards, and download ahead as far as the cache allows."""
         with self._lock:
-            for shard in set(self._open) - set(current):
+            self._current = set(current)
+            for shard in set(self._open) - self._current:
                 del self._open[shard]
             wanted = [s for s in dict.fromkeys([*current, *upcoming]) if s not in self._open]
             held = sum(self.shards[shard].bytes for shard in self._open)
@@ -100,7 +102,7 @@ class SplitReader:
             return
         # Half, to leave room for the shards that slower ranks are still reading.
         room = self._cache.limit_bytes // 2 - held
-        fitting = np.searchsorted(np.cumsum([self.shards[s].bytes for s in wanted]), room, "right")
+        fitting = int((np.cumsum([self.shards[s].bytes for s in wanted]) <= room).sum())
         for first in range(min(_DOWNLOAD_THREADS, fitting)):
             share = wanted[first:fitting:_DOWNLOAD_THREADS]
             threading.Thread(target=self._download, args=(share,), daemon=True).start()
@@ -113,12 +115,19 @@ class SplitReader:
     def _open_shard(self, shard: int) -> _OpenShard:
         with self._lock:
             if shard not in self._open:
-                if len(self._open) == MAX_OPEN_SHARDS:
-                    self._open.popitem(last=False)
+                self._close_idle_shards()
                 index = self.shard_set.read_index(self.shards[shard])[list(INDEX_ROW.names or ())]
                 self._open[shard] = _OpenShard(self._open_tar(shard), index)
             self._open.move_to_end(shard)
             return self._open[shard]
+
+    def _close_idle_shards(self) -> None:
+        if self._cache:  # a shard that the cache has evicted takes up disk until it is closed
+            for shard in set(self._open) - self._current:
+                if not os.fstat(self._open[shard].file.fileno()).st_nlink:
+                    del self._open[shard]
+        if len(self._open) == MAX_OPEN_SHARDS:
+            self._open.popitem(last=False)
 
     def _open_tar(self, shard: int) -> BinaryIO:
         if self._cache:

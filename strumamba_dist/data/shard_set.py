@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
@@ -26,22 +27,27 @@ _READ_BYTES = 16 << 20
 
 class DamagedShardError(UserError):
     def __init__(self, url: str, fault: str) -> None:
-        super().__init__(f"{url} {fault}: restore it from a copy, or shard the source again")
+        super().__init__(
+            f"{url} {fault}: restore it from a copy, or shard the source again with overwrite=true"
+        )
 
     def __reduce__(self) -> tuple[type[UserError], tuple[str]]:
+        """Errors travel from workers by pickle, which would pass only the message."""
         return UserError, (str(self),)
 
 
 def is_shard_set(url: storage.Location) -> bool:
     """Also true of a half-written set, so that opening it fails with the right message."""
     for name in (MANIFEST_FILE, JOB_FILE):
+        filesystem, path = storage.locate(storage.join(url, name))
         try:
             # Other tools use these names too. Ours start with the name of the format.
-            filesystem, path = storage.locate(storage.join(url, name))
             if FORMAT_NAME.encode() in filesystem.cat_file(path, start=0, end=100):
                 return True
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             continue
+        except Exception as error:  # each store has its own errors for keys and connections
+            raise UserError(f"cannot reach {os.fspath(url)}: {error}") from error
     return False
 
 
@@ -124,14 +130,14 @@ def must_exist(url: str) -> Iterator[None]:
 
 def _read_manifest(folder: str) -> Manifest:
     url = storage.join(folder, MANIFEST_FILE)
+    if not is_shard_set(folder):
+        raise UserError(f"{folder} is not a shard set: make one with `strumamba shard`")
     try:
         fields = json.loads(storage.read_bytes(url))
-    except (FileNotFoundError, NotADirectoryError):
-        if is_shard_set(folder):
-            raise UserError(
-                f"{folder} is an unfinished shard set: rerun its `strumamba shard` command"
-            ) from None
-        raise UserError(f"{folder} is not a shard set: it has no {MANIFEST_FILE}") from None
+    except FileNotFoundError:
+        raise UserError(
+            f"{folder} is an unfinished shard set: rerun its `strumamba shard` command"
+        ) from None
     except ValueError as error:
         raise DamagedShardError(url, f"is not valid JSON ({error})") from None
     if not isinstance(fields, dict) or fields.get("format") != FORMAT_NAME:

@@ -13,6 +13,7 @@ from strumamba_dist import storage
 from strumamba_dist.data.axes import to_z_up
 from strumamba_dist.data.hashing import choose_points, hash_key
 from strumamba_dist.data.layouts import Entry
+from strumamba_dist.data.plan import read_task
 from strumamba_dist.data.readers import Cloud, count_clouds, read_chunks, read_clouds
 from strumamba_dist.data.report import Finding
 from strumamba_dist.data.shard_config import ShardConfig
@@ -60,7 +61,13 @@ class Job:
 
     def run_task(self, task: int) -> int:
         """Safe to run twice: it writes the same bytes. Returns the number of samples."""
-        entries = [Entry(*fields) for fields in json.loads(storage.read_bytes(self.plan_url(task)))]
+        try:
+            entries = read_task(storage.read_bytes(self.plan_url(task)))
+        except FileNotFoundError:
+            raise UserError(
+                f"it cannot see {self.destination}; on a cluster, the source and the destination "
+                "must be on shared storage"
+            ) from None
         outcome = Outcome(split=entries[0].split, entries=len(entries))
         prefix = f"{outcome.split}-{task:06d}"
         writer = ShardWriter(self.destination, prefix, self.config.shard_bytes)
@@ -122,7 +129,7 @@ class _Converter:
         label = self._label(entry, first)
         parts = (self._upright(entry, c, label, up_axis) for c in itertools.chain([first], chunks))
         config, tiled = self._config, self._config.cuts_tiles
-        tiles = cut_tiles(parts, config.tile_size, config.tile_points) if tiled else parts
+        tiles = cut_tiles(parts, config) if tiled else parts
         for number, (points, point_labels) in enumerate(tiles):
             own_name = f"{name}@{number}" if tiled else name
             if len(points) < config.min_points:
@@ -151,6 +158,7 @@ class _Converter:
     def _label(self, entry: Entry, cloud: Cloud) -> int | None:
         job = self._job
         if not job.labels_in_files:
+            self.counts["own labels"] += cloud.label is not None
             return entry.label
         if cloud.label is None or cloud.label < 0:
             # Parts belong to a category, so a set without classes gets a single one.

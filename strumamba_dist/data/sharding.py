@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from strumamba_dist import storage
 from strumamba_dist.data.destination import (
@@ -17,7 +17,7 @@ from strumamba_dist.data.destination import (
 )
 from strumamba_dist.data.layouts import Layout, find_layout
 from strumamba_dist.data.listing import Listing
-from strumamba_dist.data.plan import plan_tasks
+from strumamba_dist.data.plan import Plan
 from strumamba_dist.data.report import Report
 from strumamba_dist.data.shard_config import ShardConfig
 from strumamba_dist.data.shard_format import (
@@ -48,12 +48,11 @@ def write_shard_set(
     if is_shard_set(source):
         raise UserError(f"{source} is already a shard set")
     check_destination(destination)
-    with (
-        closing(Listing(source, leave_out=destination)) as listing,
-        tempfile.TemporaryFile() as spool,
-    ):
-        report = Report(spool)
-        layout = find_layout(listing, config.recipe, report)
+    with ExitStack() as stack:
+        listing = stack.enter_context(closing(Listing(source, leave_out=destination)))
+        report = Report(stack.enter_context(tempfile.TemporaryFile()))
+        layout = find_layout(listing, config, report)
+        plan = stack.enter_context(closing(Plan(listing, layout.entries, config)))
         job = Job(
             source=listing.root,
             destination=destination,
@@ -65,28 +64,28 @@ def write_shard_set(
             category_parts=layout.category_parts,
         )
         settings = [config.content_settings(), layout.title, layout.label_names, job.up_axis]
-        identity = {"source files": listing.stamp(), "settings": digest(settings)}
-        if not claim_destination(destination, identity, config.overwrite):
-            tasks, pending = _write_plans(job, listing, layout)
-            for _ in map_tasks(job.run_task, pending) if pending else ():
-                pass
-            _finish(job, layout, report, map(job.read_outcome, range(tasks)))
-    tidy_destination(destination)
-    return ShardSet(destination)
+        identity = {"source files": plan.source_stamp, "settings": digest(settings)}
+        if claim_destination(destination, identity, config.overwrite):
+            return ShardSet(destination)
+        tasks, pending = _write_plans(job, plan)
+        for _ in map_tasks(job.run_task, pending) if pending else ():
+            pass
+        _finish(job, layout, report, tasks)
+    shard_set = ShardSet(destination)
+    tidy_destination(shard_set)
+    return shard_set
 
 
-def _write_plans(job: Job, listing: Listing, layout: Layout) -> tuple[int, list[int]]:
+def _write_plans(job: Job, plan: Plan) -> tuple[int, list[int]]:
     """The number of tasks, and those that are still to do."""
     present = {storage.join(job.work_folder, name) for name in storage.list_names(job.work_folder)}
     tasks, pending = 0, []
-    for entries in plan_tasks(listing, layout.entries, job.config):
-        plan = json.dumps(entries).encode()
+    for task in plan.tasks():
         if job.plan_url(tasks) not in present:
-            storage.write_bytes(job.plan_url(tasks), plan)
-        elif storage.read_bytes(job.plan_url(tasks)) != plan:
+            storage.write_bytes(job.plan_url(tasks), task)
+        elif storage.read_bytes(job.plan_url(tasks)) != task:
             raise UserError(
-                f"{job.destination} was begun with another recipe or release: "
-                "start again with overwrite=true"
+                f"{job.destination} was begun with another release: start again with overwrite=true"
             )
         if job.outcome_url(tasks) not in present:
             pending.append(tasks)
@@ -99,22 +98,24 @@ class _Totals:
         self.shards: dict[str, list[Shard]] = defaultdict(list)
         self.label_parts: dict[int, set[int]] = defaultdict(set)
         self.counts: Counter[str] = Counter()
-        self.entries: Counter[str] = Counter()
-        self.unreadable: Counter[str] = Counter()
-        for outcome in outcomes:
+        self.entries = self.unreadable = 0
+        self.tasks_with_unreadable: set[int] = set()
+        for task, outcome in enumerate(outcomes):
             self.shards[outcome.split] += outcome.shards
             self.counts.update(outcome.counts)
-            self.entries[outcome.split] += outcome.entries
+            self.entries += outcome.entries
             for label, parts in outcome.label_parts.items():
                 self.label_parts[label].update(set(parts) - {NO_LABEL})
             for finding in outcome.findings:
                 report.add(finding)
-                self.unreadable[outcome.split] += finding.kind == "unreadable"
+                if finding.kind == "unreadable":
+                    self.unreadable += 1
+                    self.tasks_with_unreadable.add(task)
         self.splits = {split: sum(s.samples for s in own) for split, own in self.shards.items()}
 
 
-def _finish(job: Job, layout: Layout, report: Report, outcomes: Iterable[Outcome]) -> None:
-    totals = _Totals(outcomes, report)
+def _finish(job: Job, layout: Layout, report: Report, tasks: int) -> None:
+    totals = _Totals(map(job.read_outcome, range(tasks)), report)
     _add_notes(job, layout, totals, report)
     report_url = storage.join(job.destination, REPORT_FILE)
     filesystem, path = storage.locate(report_url)
@@ -123,6 +124,8 @@ def _finish(job: Job, layout: Layout, report: Report, outcomes: Iterable[Outcome
         shutil.copyfileobj(report.spool, file)
     if fault := _rejection(totals, job.config.max_bad_share):
         storage.write_bytes(storage.join(job.work_folder, REJECTED_FILE), fault.encode())
+        for task in totals.tasks_with_unreadable:  # a rerun tries them again
+            storage.remove(job.outcome_url(task))
         raise UserError("\n".join([f"{fault}. {report_url} has the whole list.", *report.notes()]))
 
     label_count = max(totals.label_parts) + 1
@@ -144,7 +147,7 @@ def _finish(job: Job, layout: Layout, report: Report, outcomes: Iterable[Outcome
 
 
 def _rejection(totals: _Totals, max_bad_share: float) -> str | None:
-    bad, entries = totals.unreadable.total(), totals.entries.total()
+    bad, entries = totals.unreadable, totals.entries
     if bad > max_bad_share * entries:
         return (
             f"{bad / entries:.0%} of the input could not be read, which is more than "
@@ -170,6 +173,7 @@ def _add_notes(job: Job, layout: Layout, totals: _Totals, report: Report) -> Non
         report.note(f"samples without per-point labels: {samples - counts['with parts']:,}")
     for key, text in {
         "non-finite": "non-finite points dropped",
+        "own labels": "clouds whose folder overrode their own label (see class_folders)",
         "few points": f"samples under {FEW_POINTS} points, which training repeats (see min_points)",
         "many points": f"samples over {MANY_POINTS:,} points, slow to load (see tile_points)",
     }.items():

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from strumamba_dist.data.shard_config import ShardConfig
 from strumamba_dist.data.shard_format import PART_TYPE
 from strumamba_dist.errors import UserError
 
@@ -17,11 +18,12 @@ _POINT = np.dtype([("xyz", "f8", 3), ("part", PART_TYPE)], align=True)
 _MAX_CELL = 2**52
 
 
-def cut_tiles(chunks: Iterable[Tile], size: float | None, most: int | None) -> Iterator[Tile]:
-    """Columns on a grid of side `size`, each halved until no part has more than `most` points.
+def cut_tiles(chunks: Iterable[Tile], config: ShardConfig) -> Iterator[Tile]:
+    """Columns on a grid of side `tile_size`, each halved until none passes `tile_points`.
 
     Every point lands in one tile. All the chunks are read before the first tile comes.
     """
+    size, most = config.tile_size, config.tile_points
     labelled = False
     with _Region() as scan:
         for points, labels in chunks:
@@ -32,7 +34,7 @@ def cut_tiles(chunks: Iterable[Tile], size: float | None, most: int | None) -> I
             if labels is not None:
                 records["part"], labelled = labels, True
             scan.append(records)
-        for part in _fitting_parts(scan, size, most):
+        for part in _fitting_parts(scan, config):
             for column in _columns(part, size):
                 for tile in _halves(column, most):
                     yield tile["xyz"], tile["part"] if labelled else None
@@ -60,11 +62,13 @@ class _Region(ExitStack):
             yield np.frombuffer(content, _POINT)
 
 
-def _fitting_parts(region: _Region, size: float | None, most: int | None) -> Iterator[np.ndarray]:
+def _fitting_parts(region: _Region, config: ShardConfig) -> Iterator[np.ndarray]:
     """Halve a region on disk until each part fits in memory, or is one tile."""
+    size, most = config.tile_size, config.tile_points
     cells = np.floor(np.array([region.low, region.high])[:, :2] / (size or np.inf))
     spans_cells = size is not None and region.count > 0 and (cells[0] != cells[1]).any()
     if region.count <= POINTS_IN_MEMORY or not (spans_cells or (most and region.count > most)):
+        config.check_points(region.count, "points in one tile")
         yield from region.blocks(region.count)
         return
     if (region.low == region.high).all():
@@ -87,8 +91,8 @@ def _fitting_parts(region: _Region, size: float | None, most: int | None) -> Ite
             upper.append(block[~below])
         del block, below
         region.close()
-        yield from _fitting_parts(lower, size, most)
-        yield from _fitting_parts(upper, size, most)
+        yield from _fitting_parts(lower, config)
+        yield from _fitting_parts(upper, config)
 
 
 def _columns(records: np.ndarray, size: float | None) -> list[np.ndarray]:

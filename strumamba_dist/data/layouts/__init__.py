@@ -7,6 +7,7 @@ from strumamba_dist.data.layouts.layout import Entry, Layout
 from strumamba_dist.data.listing import Listing
 from strumamba_dist.data.recipes import find_recipe
 from strumamba_dist.data.report import Report
+from strumamba_dist.data.shard_config import ShardConfig
 
 __all__ = ["Entry", "Layout", "find_layout"]
 
@@ -18,10 +19,10 @@ _KNOWN = {
 }
 
 
-def find_layout(listing: Listing, recipe_choice: str, report: Report) -> Layout:
-    match = find_recipe(listing, recipe_choice, report)
+def find_layout(listing: Listing, config: ShardConfig, report: Report) -> Layout:
+    match = find_recipe(listing, config.recipe, report)
     if match is None:
-        return folders.folders(listing, "", report)
+        return folders.folders(listing, "", report, config.class_folders)
     recipe = match.recipe
     layout = (
         folders.folders(listing, match.folder, report)

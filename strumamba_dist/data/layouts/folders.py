@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
-from itertools import takewhile
 
 from strumamba_dist.data.layouts.layout import Entry, Layout, listed_lines
 from strumamba_dist.data.listing import Listing
@@ -23,7 +22,7 @@ _PART_SUFFIXES = (".seg", ".labels")
 _NAME_LISTS = ("shape_names.txt", "classes.txt")
 
 
-def folders(listing: Listing, root: str, report: Report) -> Layout:
+def folders(listing: Listing, root: str, report: Report, name_classes: bool = True) -> Layout:
     places: Counter[str] = Counter()
     ignored: Counter[str] = Counter()
     named_splits: set[str | None] = set()
@@ -44,7 +43,7 @@ def folders(listing: Listing, root: str, report: Report) -> Layout:
     if ignored:
         report.note(f"ignored, as not point files: {kinds}")
 
-    classes = _classes(places, report)
+    classes = _classes(places, report) if name_classes else {}
     numbers = {name: n for n, name in enumerate(sorted(set(classes.values())))}
     unsplit = sum(count for folder, count in places.items() if _parse(folder)[0] is None)
     # A lone test.npy is more likely a trial than a held-out split.
@@ -78,9 +77,11 @@ def _parse(folder: str) -> tuple[str | None, tuple[str, ...]]:
 def _classes(places: Counter[str], report: Report) -> dict[str, str]:
     """Each folder's class: the first step at which the paths part ways."""
     paths = {folder: _parse(folder)[1] for folder in places}
-    depth = len(_shared_steps(paths.values()))
-    classes = {folder: path[depth] for folder, path in paths.items() if len(path) > depth}
-    if len(set(classes.values())) < 2:
+    for depth in range(max(map(len, paths.values()))):
+        classes = {folder: path[depth] for folder, path in paths.items() if len(path) > depth}
+        if len(set(classes.values())) > 1:
+            break
+    else:
         return {}
     if outside := sum(count for folder, count in places.items() if folder not in classes):
         report.note(f"files in no class folder, kept without a label: {outside:,}")
@@ -102,17 +103,11 @@ def _parts_file(listing: Listing, name: str) -> str | None:
 
 def _listed_names(listing: Listing, places: Counter[str]) -> list[str]:
     """Names for the class numbers that stand in the files themselves."""
-    steps = _shared_steps(folder.split("/") if folder else [] for folder in places)
-    for depth in reversed(range(len(steps) + 1)):
-        for file in _NAME_LISTS:
-            if (name := "/".join([*steps[:depth], file])) in listing:
-                return listed_lines(listing.read_text(name))
+    for file in _NAME_LISTS:
+        for folder in reversed(listing.folders_holding(file)):
+            if all(f"{place}/".startswith(folder) for place in places):
+                return listed_lines(listing.read_text(folder + file))
     return []
-
-
-def _shared_steps(paths: Iterable[Sequence[str]]) -> list[str]:
-    levels = map(set, zip(*paths, strict=False))
-    return [level.pop() for level in takewhile(lambda level: len(level) == 1, levels)]
 
 
 def _suffix(name: str) -> str:
