@@ -1,15 +1,18 @@
 """The structural scan: a selective scan with an initial state in and the last state out."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from strumamba_dist.ops.backend import Backend, resolve
 from strumamba_dist.ops.registry import check_shapes
-from strumamba_dist.ops.scan import reference
+from strumamba_dist.ops.scan.operators import scan
 
 _PER_CHANNEL = "batch tokens channels"
 _PER_STATE = "batch tokens states"
 _STATE = "batch states channels"
+# Keeps the rescaling finite when every token is padding.
+_SMALLEST_TOTAL = 1e-12
 
 
 def structural_scan(
@@ -36,9 +39,7 @@ def structural_scan(
         C=(C, _PER_STATE),
         h0=(h0, _STATE),
     )
-    resolve(backend, x)
-    y, h_last = reference.scan(x, delta, A[None], B, C, h0, reverse)
-    return y.to(x.dtype), h_last
+    return _scan(x, delta, A[None], B, C, h0, None, reverse, backend)
 
 
 def gated_scan(
@@ -75,5 +76,36 @@ def gated_scan(
     )
     if A.shape[0] > 2:
         raise ValueError(f"A must hold one or two directions, not {A.shape[0]}")
-    resolve(backend, x)
-    return reference.gated_scan(x, gate, delta_logits, A, B, C, h0, skip, tau)
+    # The step sizes and the gate stay outside the kernels, which are bound by their exponentials;
+    # torch.compile fuses each into one pass.
+    delta = F.softplus(delta_logits.float())
+    if tau is not None:
+        delta = delta * (tau.float() / delta.sum(1, keepdim=True).clamp_min(_SMALLEST_TOTAL))
+    y, h_last = _scan(x, delta, A, B, C, h0, skip, False, backend)
+    return (y * F.silu(gate)).to(x.dtype), h_last
+
+
+def _scan(
+    x: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    h0: Tensor | None,
+    skip: Tensor | None,
+    reverse: bool,
+    backend: str,
+) -> tuple[Tensor, Tensor]:
+    allow_tf32 = x.element_size() == 2 or (x.is_cuda and torch.is_autocast_enabled("cuda"))
+    y, h_last, _ = scan(
+        x,
+        delta.contiguous(),
+        A.float().contiguous(),
+        torch.stack((B, C), 3).float().contiguous(),
+        None if h0 is None else h0.contiguous(),
+        None if skip is None else skip.float().contiguous(),
+        reverse,
+        allow_tf32,
+        resolve(backend, x),
+    )
+    return y, h_last

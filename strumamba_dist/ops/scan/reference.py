@@ -1,161 +1,127 @@
-"""The scan in PyTorch, with a hand-written backward pass.
+"""The scan in PyTorch, with a hand-written backward pass. `operators` describes the arguments.
 
 Sequences are cut into chunks, which become the rows of a batch. A few rows at a time then step
 through their tokens in place, so the (rows, states, channels) tiles stay in the cache.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from strumamba_dist.ops.registry import operator
+from strumamba_dist.ops.scan import plan
 
-LONGEST_CHUNK = 128
-# Keeps the rescaling finite when every token is padding.
-SMALLEST_TOTAL = 1e-12
-_CPU_TILE = 1 << 15
+# Decays are powers of two: on a CPU, exp2 takes about half as long as exp.
+_LOG2_E = math.log2(math.e)
+_CPU_TILE = 1 << 16
 _GPU_TILE = 1 << 20
 
 
-def gated_scan(
+def forward(
     x: Tensor,
-    gate: Tensor,
-    delta_logits: Tensor,
-    A: Tensor,
-    B: Tensor,
-    C: Tensor,
-    h0: Tensor | None,
-    skip: Tensor,
-    tau: Tensor | None,
-) -> tuple[Tensor, Tensor]:
-    """See `strumamba_dist.ops.gated_scan`."""
-    delta = F.softplus(delta_logits.float())
-    if tau is not None:
-        delta = delta * (tau / delta.sum(1, keepdim=True).clamp_min(SMALLEST_TOTAL))
-    y, h_last = scan(x, delta, A, B, C, h0, reverse=False)
-    return (torch.addcmul(y, skip, x) * F.silu(gate.float())).to(x.dtype), h_last
-
-
-def scan(
-    x: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, h0: Tensor | None, reverse: bool
-) -> tuple[Tensor, Tensor]:
-    """Sum the scans of A's directions, the first of which runs backwards if `reverse`."""
-    delta = delta.float()
-    h0 = delta.new_zeros(x.shape[0], *A.shape[1:]) if h0 is None else h0.float()
-    return _reference_scan(delta * x.float(), delta, A.float(), B.float(), C.float(), h0, reverse)
-
-
-@operator
-def _reference_scan(
-    u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, h0: Tensor, reverse: bool
-) -> tuple[Tensor, Tensor]:
-    """Scan with the inflow B u, where u = delta x."""
-    batch, tokens, _ = u.shape
-    u, delta, B, C = map(_fold, (u, delta, B, C))
-    y, h_last = torch.zeros_like(u), h0.new_zeros(h0.shape)
-    for direction, rates in enumerate(A):
-        backwards = reverse != bool(direction)
-        h = _entering_states(h0, u, delta, rates, B, backwards, inclusive=False)
-        for rows in _tiles(h):
-            tensors = (t[:, rows] for t in (u, delta, B, C, y))
-            _forward_tile(h[rows], rates, backwards, *tensors)
-        h_last += h.unflatten(0, (batch, -1))[:, 0 if backwards else -1]
-    return _unfold(y, batch, tokens), h_last
-
-
-@torch.library.register_fake(_reference_scan)
-def _(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, h0: Tensor, reverse: bool) -> Any:
-    return u.new_empty(u.shape), h0.new_empty(h0.shape)
-
-
-@operator
-def _reference_scan_backward(
-    dy: Tensor,
-    dh_last: Tensor,
-    u: Tensor,
     delta: Tensor,
     A: Tensor,
-    B: Tensor,
-    C: Tensor,
-    h0: Tensor,
+    BC: Tensor,
+    h0: Tensor | None,
+    skip: Tensor | None,
     reverse: bool,
-) -> list[Tensor]:
-    batch, tokens, _ = u.shape
-    inputs = u, delta, B, C, dy = tuple(map(_fold, (u, delta, B, C, dy)))
-    gradients = [torch.zeros_like(t) for t in (u, delta, B, C)]
-    dA, dh0 = A.new_zeros(A.shape), h0.new_zeros(h0.shape)
-    workspace = None
-    for direction, rates in enumerate(A):
+) -> tuple[Tensor, Tensor, Tensor]:
+    length = plan.chunk_length(x, A.shape[1], "torch")
+    values, delta, B, C = (_fold(t, length) for t in (x, delta, *BC.unbind(3)))
+    u = delta * values
+    y = torch.zeros_like(u) if skip is None else skip * values
+    h_last = A.new_zeros(len(x), *A.shape[1:])
+    first = _or_zeros(h0, h_last)
+    entering = A.new_empty(plan.entering_shape(x, A, "torch"))
+    for direction, rate in enumerate(A * _LOG2_E):
         backwards = reverse != bool(direction)
-        h = _entering_states(h0, u, delta, rates, B, backwards, inclusive=False)
-        g = _entering_states(dh_last, dy, delta, rates, C, not backwards, inclusive=True)
+        h = _entering_states(first, u, delta, rate, B, backwards, adjoint=False)
+        if entering.numel():
+            entering[:, :, direction] = h.unflatten(0, (len(x), -1))
         for rows in _tiles(h):
-            if workspace is None:
-                workspace = h.new_empty(2, len(u), *h[rows].shape)
-            tensors = (t[:, rows] for t in (*inputs, *gradients))
-            space = workspace[:, :, : len(h[rows])]
-            dA[direction] += _backward_tile(h[rows], g[rows], rates, backwards, space, *tensors)
-        dh0 += g.unflatten(0, (batch, -1))[:, -1 if backwards else 0]
-    du, d_delta, dB, dC = (_unfold(t, batch, tokens) for t in gradients)
-    return [du, d_delta, dA, dB, dC, dh0]
+            _forward_tile(h[rows], rate, backwards, *(t[:, rows] for t in (u, delta, B, C, y)))
+        h_last += h.unflatten(0, (len(x), -1))[:, 0 if backwards else -1]
+    return _unfold(y, like=x), h_last, entering
 
 
-@torch.library.register_fake(_reference_scan_backward)
-def _(dy: Tensor, dh_last: Tensor, *inputs: Any) -> list[Tensor]:
-    return [t.new_empty(t.shape) for t in inputs[:-1]]
+def backward(
+    dy: Tensor,
+    dh_last: Tensor,
+    entering: Tensor,
+    x: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    BC: Tensor,
+    h0: Tensor | None,
+    skip: Tensor | None,
+    reverse: bool,
+    allow_tf32: bool,
+) -> tuple[Tensor | None, ...]:
+    length = plan.chunk_length(x, A.shape[1], "torch")
+    values, steps, B, C, dy = (_fold(t, length) for t in (x, delta, *BC.unbind(3), dy))
+    u = steps * values
+    gradients = du, d_delta, dB, dC = [torch.zeros_like(t) for t in (u, steps, B, C)]
+    dA, dh0 = torch.zeros_like(A), torch.zeros_like(dh_last)
+    tiles = _tiles(A.new_empty(()).expand(u.shape[1], *A.shape[1:]))
+    workspace = A.new_empty(2, length, tiles[0].stop, *A.shape[1:])
+    for direction, rate in enumerate(A * _LOG2_E):
+        backwards = reverse != bool(direction)
+        h = entering[:, :, direction].flatten(0, 1) if entering.numel() else _or_zeros(h0, dh0)
+        g = _entering_states(dh_last, dy, steps, rate, C, not backwards, adjoint=True)
+        for rows in tiles:
+            sequences = (t[:, rows] for t in (u, steps, B, C, dy, *gradients))
+            dA[direction] += _backward_tile(
+                h[rows].clone(), g[rows], rate, backwards, workspace, *sequences
+            )
+        dh0 += g.unflatten(0, (len(x), -1))[:, -1 if backwards else 0]
+    d_delta.addcmul_(du, values)
+    dx = du.mul_(steps) if skip is None else du.mul_(steps).addcmul_(dy, skip)
+    return (
+        _unfold(dx, like=x),
+        _unfold(d_delta, like=delta),
+        dA,
+        _unfold(torch.stack((dB, dC), 2), like=BC.mT),
+        None if h0 is None else dh0.to(h0.dtype),
+        None if skip is None else (dy * values).sum((0, 1)),
+    )
 
 
-def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
-    ctx.save_for_backward(*inputs[:-1])
-    ctx.reverse = inputs[-1]
-
-
-def _differentiate(ctx: Any, dy: Tensor, dh_last: Tensor) -> tuple:
-    return *_reference_scan_backward(dy, dh_last, *ctx.saved_tensors, ctx.reverse), None
-
-
-torch.library.register_autograd(_reference_scan, _differentiate, setup_context=_save)
-
-
-def _forward_tile(h: Tensor, A: Tensor, backwards: bool, *sequences: Tensor) -> None:
+def _forward_tile(h: Tensor, rate: Tensor, backwards: bool, *sequences: Tensor) -> None:
     """Advance h (rows, states, channels) through a chunk, and add its outputs to y."""
-    decay = torch.empty_like(h)
     u, delta, B, C, y = sequences
-    steps = zip(*map(_rows, (u, delta, C, y)), _columns(B), strict=True)
-    for u_t, delta_t, C_t, y_t, B_t in _ordered(steps, backwards):
-        h.mul_(torch.mul(delta_t, A, out=decay).exp_()).addcmul_(B_t, u_t)
+    decay = torch.empty_like(h)
+    for u_t, delta_t, C_t, y_t, B_t in _steps(
+        backwards, *map(_rows, (u, delta, C, y)), _columns(B)
+    ):
+        h.mul_(torch.mul(delta_t, rate, out=decay).exp2_()).addcmul_(B_t, u_t)
         y_t.baddbmm_(C_t, h)
 
 
 def _backward_tile(
-    h: Tensor, g: Tensor, A: Tensor, backwards: bool, workspace: Tensor, *sequences: Tensor
+    h: Tensor, g: Tensor, rate: Tensor, backwards: bool, workspace: Tensor, *sequences: Tensor
 ) -> Tensor:
     """Take g = dL/dh back through a chunk entered with h, add to the gradients, and return dA."""
     u, delta, B, C, dy, du, d_delta, dB, dC = sequences
-    decays, kept = workspace[0].unbind(), workspace[1].unbind()
-    u_rows, delta_rows, dy_rows = map(_rows, (u, delta, dy))
-    steps = zip(decays, kept, u_rows, delta_rows, dy_rows, _columns(B), _rows(dC), strict=True)
+    shared = [*(t.unbind() for t in workspace[:, :, : len(h)]), *map(_rows, (u, delta, dy))]
     h_transposed, g_transposed = h.mT, g.mT
-    for decay, kept_t, u_t, delta_t, dy_t, B_t, dC_t in _ordered(steps, backwards):
-        torch.mul(h, torch.mul(delta_t, A, out=decay).exp_(), out=kept_t)
-        torch.addcmul(kept_t, B_t, u_t, out=h)
+    steps = _steps(backwards, *shared, _columns(B), _rows(dC))
+    for decay, kept, u_t, delta_t, dy_t, B_t, dC_t in steps:
+        torch.mul(h, torch.mul(delta_t, rate, out=decay).exp2_(), out=kept)
+        torch.addcmul(kept, B_t, u_t, out=h)
         dC_t.baddbmm_(dy_t, h_transposed)
 
-    dA, ones = torch.zeros_like(h), h.new_ones(len(h), 1, len(A))
-    rest = map(_rows, (B, du, d_delta, dB))
-    steps = zip(decays, kept, u_rows, delta_rows, dy_rows, _columns(C), *rest, strict=True)
-    for decay, kept_t, u_t, delta_t, dy_t, C_t, B_t, du_t, d_delta_t, dB_t in _ordered(
-        steps, not backwards
-    ):
+    dA, ln_2 = torch.zeros_like(h), h.new_full((len(h), 1, len(rate)), 1 / _LOG2_E)
+    steps = _steps(not backwards, *shared, _columns(C), *map(_rows, (B, du, d_delta, dB)))
+    for decay, kept, u_t, delta_t, dy_t, C_t, B_t, du_t, d_delta_t, dB_t in steps:
         g.addcmul_(C_t, dy_t)
         du_t.baddbmm_(B_t, g)
         dB_t.baddbmm_(u_t, g_transposed)
-        d_exponent = kept_t.mul_(g)
+        d_exponent = kept.mul_(g)
         dA.addcmul_(d_exponent, delta_t)
-        d_delta_t.baddbmm_(ones, d_exponent.mul_(A))
+        d_delta_t.baddbmm_(ln_2, d_exponent.mul_(rate))
         g.mul_(decay)
     return dA.sum(0)
 
@@ -164,60 +130,57 @@ def _entering_states(
     first: Tensor,
     values: Tensor,
     delta: Tensor,
-    A: Tensor,
+    rate: Tensor,
     weights: Tensor,
     backwards: bool,
-    inclusive: bool,
+    adjoint: bool,
 ) -> Tensor:
     """Return the state that enters each chunk, (batch * chunks, states, channels).
 
-    A token adds weights * values, which its own step decays only if `inclusive`. A whole chunk
-    decays by one exponential of its summed steps, which keeps tiny steps accurate.
+    A token adds weights * values, which its own step decays only in the adjoint. A chunk decays
+    by one exponential of its summed steps, which keeps tiny steps accurate.
     """
     chunks = delta.shape[1] // len(first)
-    states = first.new_zeros(len(first), chunks, *A.shape)
-    order = _ordered(range(chunks), backwards)
-    if chunks > 1:
-        inflows, elapsed = states.flatten(0, 1), torch.zeros_like(delta[0, :, None])
-        for rows in _tiles(inflows):
-            inflow, time, decay = inflows[rows], elapsed[rows], torch.empty_like(inflows[rows])
-            steps = zip(
-                _rows(values[:, rows]),
-                _rows(delta[:, rows]),
-                _columns(weights[:, rows]),
-                strict=True,
-            )
-            for value, delta_t, weight in _ordered(steps, not backwards):
-                torch.mul(time + delta_t if inclusive else time, A, out=decay)
-                inflow.addcmul_(decay.exp_().mul_(value), weight)
-                time += delta_t
-        elapsed = elapsed.unflatten(0, (-1, chunks))
-        for chunk in order[:-1]:
-            leaving = torch.addcmul(states[:, chunk], (elapsed[:, chunk] * A).exp_(), first)
-            states[:, chunk], first = first, leaving
-    states[:, order[-1]] = first
-    return states.flatten(0, 1)
+    if chunks == 1:
+        return first.clone()
+    states = first.new_zeros(delta.shape[1], *rate.shape)
+    durations = torch.zeros_like(delta[0, :, None])
+    for rows in _tiles(states):
+        inflow, to_exit, decay = states[rows], durations[rows], torch.empty_like(states[rows])
+        sequences = _rows(values[:, rows]), _rows(delta[:, rows]), _columns(weights[:, rows])
+        for value, delta_t, weight in _steps(not backwards, *sequences):
+            torch.mul(to_exit + delta_t if adjoint else to_exit, rate, out=decay)
+            inflow.addcmul_(decay.exp2_().mul_(value), weight)
+            to_exit += delta_t
+    by_chunk = (t.unflatten(0, (-1, chunks)).unbind(1) for t in (states, durations))
+    for state, duration in _steps(backwards, *by_chunk):
+        leaving = torch.addcmul(state, (duration * rate).exp2_(), first)
+        state.copy_(first)
+        first = leaving
+    return states
 
 
-def _fold(sequence: Tensor) -> Tensor:
-    """(batch, tokens, width) -> (chunk length, batch * chunks, width); zero steps pad it."""
-    batch, tokens, width = sequence.shape
-    chunks = -(-tokens // LONGEST_CHUNK)
-    length = -(-tokens // chunks)
-    if chunks * length > tokens:
-        sequence = F.pad(sequence, (0, 0, 0, chunks * length - tokens))
-    return sequence.reshape(batch * chunks, length, width).transpose(0, 1).contiguous()
+def _fold(sequence: Tensor, length: int) -> Tensor:
+    """(batch, tokens, width) -> (length, batch * chunks, width) in float32; zero steps pad it."""
+    if padding := -sequence.shape[1] % length:
+        sequence = F.pad(sequence, (0, 0, 0, padding))
+    return sequence.reshape(-1, length, sequence.shape[2]).transpose(0, 1).contiguous().float()
 
 
-def _unfold(folded: Tensor, batch: int, tokens: int) -> Tensor:
-    return folded.transpose(0, 1).reshape(batch, -1, folded.shape[2])[:, :tokens].contiguous()
+def _unfold(folded: Tensor, like: Tensor) -> Tensor:
+    sequence = folded.transpose(0, 1).reshape(len(like), -1, *like.shape[2:])
+    return sequence[:, : like.shape[1]].to(like.dtype).contiguous()
 
 
-def _tiles(states: Tensor) -> Iterator[slice]:
+def _or_zeros(state: Tensor | None, like: Tensor) -> Tensor:
+    return torch.zeros_like(like) if state is None else state.float()
+
+
+def _tiles(states: Tensor) -> list[slice]:
+    """Split the rows of (rows, states, channels) evenly."""
     budget = _CPU_TILE if states.is_cpu else _GPU_TILE
-    tiles = min(len(states), -(-states.numel() // budget))
-    rows = -(-len(states) // tiles)
-    return (slice(row, row + rows) for row in range(0, len(states), rows))
+    rows = plan.ceil_div(len(states), plan.ceil_div(states.numel(), budget))
+    return [slice(row, row + rows) for row in range(0, len(states), rows)]
 
 
 def _rows(sequence: Tensor) -> tuple[Tensor, ...]:
@@ -228,5 +191,5 @@ def _columns(sequence: Tensor) -> tuple[Tensor, ...]:
     return sequence.unsqueeze(3).unbind()
 
 
-def _ordered(steps: Any, backwards: bool) -> list:
-    return list(steps)[:: -1 if backwards else 1]
+def _steps(backwards: bool, *sequences: Iterable[Tensor]) -> list[Any]:
+    return list(zip(*sequences, strict=True))[:: -1 if backwards else 1]

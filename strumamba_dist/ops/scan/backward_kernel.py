@@ -1,0 +1,160 @@
+"""The scan's backward kernel, which stores no state.
+
+With g = dL/dh, write `kept` for the h that token s inherits (decayed, before its own inflow) and
+`later` for the g that comes from the tokens after it. The gradient of token t's exponent is then
+
+    w_t = dL/d(delta_t A) = g_end h_end + sum over s >= t of (C dy kept - B delta x later)_s
+
+so d_delta_t = sum_m A w_t + x_t sum_m B g, and dA = sum_t delta_t w_t. One pass in scan order
+carries h and adds the terms in `kept`; one against it carries g and adds the rest. A token's
+effect on its own output is in neither term, so fast decays lose nothing to cancellation.
+"""
+
+import triton
+import triton.language as tl
+
+from strumamba_dist.ops.scan.tiles import (
+    LN_2,
+    LOG2_E,
+    STAGES,
+    locate,
+    nth,
+    read,
+    read_pairs,
+    read_state,
+    tile_axes,
+    write,
+)
+
+
+@triton.jit
+def _store_channel_sums(pointer, products, STATES: tl.constexpr, PRECISION: tl.constexpr):
+    """Sum a (states, channels) tile over its channels, which lie across the lanes."""
+    state = tl.arange(0, products.shape[0])[:, None]
+    if products.shape[0] == 16:
+        # One product with ones on the tensor cores replaces five shuffles and sums per state.
+        even, odd = tl.split(tl.reshape(products, (16, 32, 2)))
+        sums = tl.dot(even + odd, tl.full((32, 1), 1.0, tl.float32), input_precision=PRECISION)
+    else:
+        sums = tl.sum(products, 1, keep_dims=True)
+    tl.store(pointer + state, sums, mask=state < STATES)
+
+
+@triton.jit(do_not_specialize=["tokens", "chunk_length"])
+def scan_backward(
+    x_ptr,
+    delta_ptr,
+    A_ptr,
+    BC_ptr,
+    skip_ptr,
+    h_entering_ptr,
+    g_entering_ptr,
+    dy_ptr,
+    dx_ptr,
+    d_delta_ptr,
+    d_delta_sums_ptr,
+    dh0_ptr,
+    dBC_parts_ptr,
+    dA_parts_ptr,
+    d_skip_parts_ptr,
+    tokens,
+    chunk_length,
+    x_batch_stride,
+    dy_batch_stride,
+    X_STRIDE: tl.constexpr,
+    DY_STRIDE: tl.constexpr,
+    PRECISION: tl.constexpr,
+    COPIES: tl.constexpr,
+    REVERSE: tl.constexpr,
+    DIRECTION: tl.constexpr,
+    DIRECTIONS: tl.constexpr,
+    STATES: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    BLOCK_STATES: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+):
+    """Differentiate one direction of one chunk; the second direction adds to the first.
+
+    Sums across programs are left as parts, which needs no atomics: dBC_parts (batch, tokens,
+    blocks * directions, 2, states), dA_parts (rows, *A.shape) and d_skip_parts (rows, channels).
+    d_delta_sums is float32, and is d_delta itself unless that has a narrower type.
+    """
+    row, sequence, first, length = locate(tokens, chunk_length, CHANNELS, BLOCK_CHANNELS)
+    channel, has_channel, tile, in_tile = tile_axes(STATES, CHANNELS, BLOCK_STATES, BLOCK_CHANNELS)
+    size: tl.constexpr = STATES * CHANNELS
+    blocks: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
+    parts_stride: tl.constexpr = blocks * DIRECTIONS * 2 * STATES
+    origin = sequence * tokens + first
+    x_ptr += sequence * x_batch_stride + first * X_STRIDE
+    dy_ptr += sequence * dy_batch_stride + first * DY_STRIDE
+    delta_ptr += origin * CHANNELS
+    dx_ptr += origin * CHANNELS
+    d_delta_ptr += origin * CHANNELS
+    d_delta_sums_ptr += origin * CHANNELS
+    BC_ptr += origin * 2 * STATES
+    part = tl.program_id(0) % blocks * DIRECTIONS + DIRECTION
+    dB_ptr = dBC_parts_ptr + origin * parts_stride + part * 2 * STATES
+    dC_ptr = dB_ptr + STATES
+
+    rate = read(A_ptr + DIRECTION * size + tile, in_tile) * LOG2_E
+    h = read_state(h_entering_ptr, row, DIRECTION, tile, in_tile, size, COPIES)
+    dA = tl.zeros(tile.shape, tl.float32)
+    elapsed = tl.zeros(channel.shape, tl.float32)
+    running = tl.zeros(channel.shape, tl.float32)
+    d_skip = tl.zeros(channel.shape, tl.float32)
+    for step in tl.range(length, num_stages=STAGES):
+        t = nth(step, length, DIRECTION != REVERSE)
+        here = t * CHANNELS + channel
+        x = read(x_ptr + (t * X_STRIDE + channel), has_channel)
+        dy = read(dy_ptr + (t * DY_STRIDE + channel), has_channel)
+        delta = read(delta_ptr + here, has_channel)
+        B, C = read_pairs(BC_ptr + t * 2 * STATES, STATES, BLOCK_STATES)
+        kept = tl.exp2(delta * rate) * h
+        h = kept + B * (delta * x)
+        # The sum over s >= t is the total, which the next pass adds, less this one over s < t.
+        write(d_delta_sums_ptr + here, -running, has_channel, DIRECTION > 0)
+        d_skip += x * dy
+        term = C * kept
+        elapsed += delta
+        dA += term * (elapsed * dy)
+        running += tl.sum(rate * term, 0, keep_dims=True) * (dy * LN_2)
+        _store_channel_sums(dC_ptr + t * parts_stride, h * dy, STATES, PRECISION)
+    if skip_ptr is not None:
+        tl.store(d_skip_parts_ptr + row * CHANNELS + channel, d_skip, mask=has_channel)
+    tl.debug_barrier()
+
+    g = read_state(g_entering_ptr, row, DIRECTION, tile, in_tile, size, COPIES)
+    dA += g * h * elapsed
+    running += tl.sum(rate * (g * h), 0, keep_dims=True) * LN_2
+    if skip_ptr is not None:
+        skip = read(skip_ptr + channel, has_channel)
+    # Each decay waits for the next step, so that dB is summed last, when registers are free.
+    pending = tl.zeros(channel.shape, tl.float32)
+    for step in tl.range(length, num_stages=STAGES):
+        t = nth(step, length, DIRECTION == REVERSE)
+        here = t * CHANNELS + channel
+        x = read(x_ptr + (t * X_STRIDE + channel), has_channel)
+        dy = read(dy_ptr + (t * DY_STRIDE + channel), has_channel)
+        delta = read(delta_ptr + here, has_channel)
+        B, C = read_pairs(BC_ptr + t * 2 * STATES, STATES, BLOCK_STATES)
+        d_delta = read(d_delta_sums_ptr + here, has_channel)
+        u = delta * x
+        g *= tl.exp2(pending * rate)
+        term = B * g
+        dA -= term * (elapsed * u)
+        running -= tl.sum(rate * term, 0, keep_dims=True) * (u * LN_2)
+        elapsed -= delta
+        g += C * dy
+        du = tl.sum(B * g, 0, keep_dims=True)
+        pending = delta
+        dx = du * delta
+        if skip_ptr is not None:
+            dx += skip * dy
+        write(dx_ptr + here, dx, has_channel, DIRECTION > 0)
+        d_delta += running + du * x
+        tl.store(d_delta_ptr + here, d_delta, mask=has_channel)
+        _store_channel_sums(dB_ptr + t * parts_stride, g * u, STATES, PRECISION)
+
+    tl.store(dA_parts_ptr + (row * DIRECTIONS + DIRECTION) * size + tile, dA, mask=in_tile)
+    if dh0_ptr is not None:
+        write(dh0_ptr + row * size + tile, g * tl.exp2(pending * rate), in_tile, DIRECTION > 0)
