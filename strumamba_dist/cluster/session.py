@@ -54,6 +54,11 @@ def is_embedded() -> bool:
     return _EMBEDDED in os.environ
 
 
+def will_embed() -> bool:
+    """Whether a session opened now would be on the private cluster."""
+    return is_embedded() if ray.is_initialized() else not _running_cluster()
+
+
 def _running_cluster() -> str | None:
     if address := os.environ.get("RAY_ADDRESS"):
         return None if address == "local" else address

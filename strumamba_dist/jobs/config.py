@@ -18,13 +18,16 @@ _ALTERNATIVES = {"steps": "epochs", "epochs": "steps"}
 
 
 def resolve_config(
-    cls: type[SettingsType], preset: str | None, overrides: Sequence[str]
+    cls: type[SettingsType],
+    preset: str | None,
+    overrides: Sequence[str],
+    defaults: dict[str, Any] | None = None,
 ) -> SettingsType:
     """Build checked settings. `preset` is a bundled preset's name or a YAML file's path."""
     given: dict[str, Any] = {}
     for override in overrides:
         given = _merge(given, _parse_override(cls, override))
-    values = _layer(_read_preset(preset, ()) if preset else {}, given)
+    values = _layer(_layer(defaults or {}, _read_preset(preset, ()) if preset else {}), given)
     try:
         return cls.model_validate(values)
     except ValidationError as error:

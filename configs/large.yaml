@@ -1,0 +1,4 @@
+# Twice the width and depth of `base`.
+extends: base
+model: {width: 768, depth: 24, drop_path: 0.2}
+optimizer: {lr: 5.0e-4}

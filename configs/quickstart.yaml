@@ -1,0 +1,9 @@
+# Generated shapes and a very small model: the whole job in about a minute on two cores.
+extends: tiny
+generated: {count: 600, points: 512}
+steps: 300
+batch: 16
+model: {width: 64, depth: 2, states: 8, points: 512, tokens: 32, embedder_width: 16, patch_radius: 0.2}
+objective: {decoder_depth: 1}
+optimizer: {lr: 4.0e-3}
+log: {review_every: 100}

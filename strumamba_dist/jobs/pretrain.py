@@ -1,0 +1,37 @@
+"""`strumamba pretrain`."""
+
+from typing import TYPE_CHECKING, Self
+
+from pydantic import model_validator
+
+from strumamba_dist.data.samples import Samples
+from strumamba_dist.jobs.job_config import JobConfig
+from strumamba_dist.jobs.training import resolve_job, run_training
+from strumamba_dist.model.config import EncoderConfig
+from strumamba_dist.tasks.config import ObjectiveConfig
+
+if TYPE_CHECKING:
+    from strumamba_dist.tasks.task import Task
+
+
+class PretrainConfig(JobConfig):
+    model: EncoderConfig = EncoderConfig()
+    objective: ObjectiveConfig = ObjectiveConfig()
+
+    @model_validator(mode="after")
+    def _check_mask(self) -> Self:
+        if not self.objective.masked_tokens(self.model.tokens):
+            raise ValueError(
+                f"objective.mask_ratio={self.objective.mask_ratio} masks none of the "
+                f"{self.model.tokens} tokens"
+            )
+        return self
+
+    def build_task(self, samples: Samples) -> "Task":
+        from strumamba_dist.tasks.pretrain import PretrainTask
+
+        return PretrainTask(self.model, self.objective, self.augment, samples)
+
+
+def pretrain_command(preset: str, overrides: list[str]) -> None:
+    run_training(resolve_job(PretrainConfig, preset, overrides))

@@ -1,0 +1,103 @@
+"""The driver's part while workers train: the progress bar, restarts and signals."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager
+
+from strumamba_dist import storage
+from strumamba_dist.background import in_daemon_thread
+from strumamba_dist.jobs.progress import progress_bar, say
+from strumamba_dist.tracking.tracker import Tracker
+from strumamba_dist.train.config import FaultConfig
+from strumamba_dist.train.folder import RunFolder
+from strumamba_dist.train.journal import Entry, Journal
+from strumamba_dist.train.watchdog import PeerLostError
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+class StopRequest:
+    """SIGTERM or Ctrl-C asks the workers to save and stop. A second one, or time, ends the wait."""
+
+    def __init__(self, folder: RunFolder, grace: float) -> None:
+        self._folder, self._grace = folder, grace
+        self.signal: int | None = None
+        self.deadline = float("inf")
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
+        before = {number: signal.signal(number, self._receive) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _receive(self, number: int, frame: object) -> None:
+        self.deadline = time.monotonic() + (0 if self.signal else self._grace)
+        self.signal = number
+        in_daemon_thread(lambda: storage.write_bytes(self._folder.stop_request, b""), "stop")
+
+
+def supervise(
+    run_workers: Callable[[], None],
+    folder: RunFolder,
+    total_steps: int,
+    faults: FaultConfig,
+    stop: StopRequest,
+    tracker: Tracker,
+) -> None:
+    """Run the workers until they finish or stop, restarting them when one is lost."""
+    failures, failed_at = 0, -1
+    while True:
+        step = max(folder.checkpoint_steps(), default=0)
+        if step:
+            say(f"Resuming from step {step}")
+        try:
+            return _watch(run_workers, folder, step, total_steps, stop, tracker)
+        except PeerLostError as error:
+            if stop.signal:
+                return
+            # Only losses with no checkpoint between them count against the limit.
+            saved = max(folder.checkpoint_steps(), default=0)
+            failures, failed_at = (failures + 1 if saved == failed_at else 1), saved
+            if failures > faults.retries:
+                raise PeerLostError(f"{error}. The same command resumes.") from None
+            say(f"{error}. Restarting the workers.")
+
+
+def _watch(
+    run_workers: Callable[[], None],
+    folder: RunFolder,
+    step: int,
+    total_steps: int,
+    stop: StopRequest,
+    tracker: Tracker,
+) -> None:
+    journal = Journal(folder)
+    journal.rewind(step)
+    workers, _ = in_daemon_thread(run_workers, "workers")
+    note, warned = "starting workers", False
+    with progress_bar("Training", total_steps, step) as bar:
+        while time.monotonic() < stop.deadline:
+            done = wait([workers], _SECONDS_BETWEEN_LOOKS).done
+            for entry in journal.after(step):
+                step, note = entry.step, _summary(entry)
+                for line in entry.notes:
+                    say(line)
+            bar.update(step, "saving, then stopping" if stop.signal else note)
+            if tracker.problem and not warned:
+                say(f"MLflow is failing; training goes on, and it will catch up: {tracker.problem}")
+                warned = True
+            if done:
+                return workers.result()
+
+
+def _summary(entry: Entry) -> str:
+    rate = f"{entry.metrics['clouds_per_second']:,.0f} clouds/s"
+    return f"loss {entry.metrics['loss']:.4g}  {rate}" if "loss" in entry.metrics else rate

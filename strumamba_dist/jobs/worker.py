@@ -1,0 +1,83 @@
+"""A training worker: a plain function that Ray Train, torchrun or one process calls."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from strumamba_dist.errors import UserError
+from strumamba_dist.jobs.claim import RunRecord, read_run
+from strumamba_dist.jobs.job_config import JobConfig
+from strumamba_dist.train.config import FaultConfig
+from strumamba_dist.train.folder import RunFolder
+from strumamba_dist.train.group import Placement, process_group
+from strumamba_dist.train.watchdog import START_UP_SECONDS, run_watched
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A job with its data sharded, its paths absolute and its folder claimed."""
+
+    config: JobConfig
+    run: RunRecord
+    # The tracking store's URI, if only the driver's node can reach it.
+    private_store: str | None
+
+
+def run_worker(plan: Plan | None, faults: FaultConfig, placement: Placement) -> None:
+    """Only rank 0 needs the plan."""
+
+    def work(heartbeat: Callable[[], None]) -> None:
+        # The watchdog, which names the rank at fault, must fire before the group's own timeout.
+        with process_group(placement, START_UP_SECONDS + 2 * faults.stall_timeout) as device:
+            _train(_agree(plan, placement), device, heartbeat)
+
+    run_watched(work, placement.rank, faults.stall_timeout)
+
+
+def _agree(plan: Plan | None, placement: Placement) -> Plan:
+    """Share rank 0's plan, and refuse it on all ranks if any cannot see what it names."""
+    import torch.distributed as dist
+
+    shared: list[Any] = [plan]
+    dist.broadcast_object_list(shared, 0)
+    agreed: Plan = shared[0]
+    views: list[Any] = [None] * placement.world_size
+    dist.all_gather_object(views, (placement.node, _what_is_out_of_sight(agreed)))
+    for rank, (_, problem) in enumerate(views):
+        if problem:
+            raise UserError(
+                f"rank {rank} cannot see {problem}. Every node must: "
+                "use a shared file system or an object store, such as s3://BUCKET/PATH."
+            )
+    if agreed.private_store and len({node for node, _ in views}) > 1:
+        raise UserError(
+            f"only one node can see the tracking store {agreed.private_store}, and it would be "
+            "lost with that node. Start `mlflow server` and set MLFLOW_TRACKING_URI to its address."
+        )
+    return agreed
+
+
+def _what_is_out_of_sight(plan: Plan) -> str | None:
+    config = plan.config
+    if read_run(RunFolder(config.out)) != plan.run:
+        return f"out={config.out}"
+    try:
+        same = config.training_samples().fingerprint == plan.run.data_fingerprint
+    except UserError as error:
+        return f"data={config.data} ({error})"
+    return None if same else f"the same shards at data={config.data}"
+
+
+def _train(plan: Plan, device: Any, heartbeat: Callable[[], None]) -> None:
+    import torch
+
+    from strumamba_dist.ops import use_backend
+    from strumamba_dist.train.loop import Trainer
+
+    config = plan.config
+    samples = config.training_samples()
+    torch.manual_seed(config.seed)
+    task = config.build_task(samples)
+    with use_backend(config.kernels):
+        trainer = Trainer(task, samples, config, RunFolder(config.out), device, heartbeat)
+        trainer.run({"run": plan.run.id, "data_fingerprint": plan.run.data_fingerprint})

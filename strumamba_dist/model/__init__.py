@@ -1,0 +1,1 @@
+"""The StruMamba3D encoder, its decoder and its weight files."""

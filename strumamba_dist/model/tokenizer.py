@@ -1,0 +1,87 @@
+"""From points to patches, and from patches to token features."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from strumamba_dist.model.acceleration import FusedRegion
+from strumamba_dist.model.config import EncoderConfig
+from strumamba_dist.model.curves import curve_order
+from strumamba_dist.ops import farthest_points, nearest_neighbours
+
+
+class Patches(NamedTuple):
+    token_positions: Tensor  # (batch, tokens, 3)
+    offsets: Tensor  # (batch, tokens, patch_points, 3), from the token's position
+    state_positions: Tensor  # (batch, states, 3)
+
+    def select(self, tokens: Tensor) -> "Patches":
+        """Only the tokens with these indices (batch, kept)."""
+        return self._replace(
+            token_positions=take(self.token_positions, tokens), offsets=take(self.offsets, tokens)
+        )
+
+
+def take(rows: Tensor, indices: Tensor) -> Tensor:
+    """Rows (batch, n, *row) at indices (batch, *picks) -> (batch, *picks, *row)."""
+    batch, count = rows.shape[:2]
+    starts = torch.arange(batch, device=rows.device)[:, None] * count
+    picked = rows.flatten(0, 1).index_select(0, (indices.flatten(1) + starts).flatten())
+    return picked.view(*indices.shape, *rows.shape[2:])
+
+
+def centre_clouds(points: Tensor, *, normalize: bool) -> Tensor:
+    """Move each cloud of (batch, n, 3) to its centroid, and scale it into the unit ball."""
+    points = points - points.mean(1, keepdim=True)
+    if not normalize:
+        return points
+    radius = points.square().sum(-1, keepdim=True).amax(1, keepdim=True).sqrt()
+    return points / radius.clamp_min(1e-12)
+
+
+class Tokenizer(FusedRegion):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.config = config
+
+    def forward(self, points: Tensor, tokens: int) -> Patches:
+        """Cut points (batch, n, 3) into `tokens` patches."""
+        config = self.config
+        centres = take(points, farthest_points(points, tokens))
+        members = take(points, nearest_neighbours(centres, points, config.patch_points))
+        # The first picks are themselves a farthest-point sample, so they are the states' groups.
+        state_positions = members[:, : config.states].mean(2)
+        patches = Patches(centres, members - centres[:, :, None], state_positions)
+        if config.token_order == "sampled":
+            return patches
+        return patches.select(curve_order(centres, config.token_order))
+
+
+class PatchEmbedder(FusedRegion):
+    """A small PointNet. Its norms see one point at a time, so no result depends on the batch."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        narrow = config.embedder_width
+        self.patch_radius = config.patch_radius
+        self.local = nn.Sequential(
+            nn.Linear(3, narrow), nn.LayerNorm(narrow), nn.ReLU(), nn.Linear(narrow, 2 * narrow)
+        )
+        # Two halves of one layer: the pooled half is applied once a patch, not once a point.
+        self.from_point = nn.Linear(2 * narrow, 4 * narrow, bias=False)
+        self.from_pooled = nn.Linear(2 * narrow, 4 * narrow)
+        self.output = nn.Sequential(
+            nn.LayerNorm(4 * narrow), nn.ReLU(), nn.Linear(4 * narrow, config.width)
+        )
+
+    def forward(self, offsets: Tensor) -> Tensor:
+        """(batch, tokens, patch_points, 3) -> (batch, tokens, width), float32."""
+        local = self.local(offsets / self.patch_radius)
+        joined = self.from_point(local) + self.from_pooled(_pool(local))[:, :, None]
+        return _pool(self.output(joined)).float()
+
+
+def _pool(features: Tensor) -> Tensor:
+    # `amax` is quicker forward; `max` keeps only indices for the backward pass.
+    return features.max(2).values if features.requires_grad else features.amax(2)

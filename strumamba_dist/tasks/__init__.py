@@ -1,0 +1,1 @@
+"""What a training job optimises. Every task runs under the one loop."""

@@ -1,0 +1,28 @@
+"""Tracking settings, and which store is meant. Nothing here imports MLflow."""
+
+import os
+from pathlib import Path
+
+from pydantic import Field, NonNegativeFloat
+
+from strumamba_dist.settings import Settings
+
+_SQLITE = "sqlite:///"
+
+
+class TrackingConfig(Settings):
+    experiment: str = Field("strumamba", min_length=1)
+    # The registered model's name, and an alias to move to the new version.
+    name: str = Field("encoder", pattern=r"^[^/:@]+$")
+    alias: str | None = Field(None, pattern=r"^[\w-]+$")
+    # Seconds that a finished job waits for an unreachable store.
+    patience: NonNegativeFloat = 60
+
+
+def tracking_uri() -> str:
+    """MLflow's own variable, or its own default: `mlflow.db` in the working directory."""
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{Path.cwd() / 'mlflow.db'}"
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(uri.removeprefix(_SQLITE)).absolute() if uri.startswith(_SQLITE) else None

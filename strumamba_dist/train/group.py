@@ -1,0 +1,52 @@
+"""One worker's place in the job: its process group, its device and its threads."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The default is a job of one process."""
+
+    rank: int = 0
+    world_size: int = 1
+    # A `torch.distributed` init method; unused by a job of one process.
+    rendezvous: str = "env://"
+    gpu: int | None = None
+    threads: int | None = None
+    node: str = field(default_factory=socket.gethostname)
+
+
+@contextmanager
+def process_group(placement: Placement, timeout: float) -> Iterator[Any]:
+    """Join the other ranks. Gives this rank's `torch.device`."""
+    import torch
+    import torch.distributed as dist
+
+    on_gpu = placement.gpu is not None
+    device = torch.device("cuda", placement.gpu) if on_gpu else torch.device("cpu")
+    os.environ["DS_ACCELERATOR"] = device.type
+    if on_gpu:
+        torch.cuda.set_device(device)
+    if placement.threads:
+        torch.set_num_threads(placement.threads)
+    meeting: dict[str, Any] = {"init_method": placement.rendezvous}
+    if placement.world_size == 1:
+        meeting = {"store": dist.HashStore()}
+        for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ.setdefault(name, "lo")
+    dist.init_process_group(
+        "nccl" if on_gpu else "gloo",
+        rank=placement.rank,
+        world_size=placement.world_size,
+        timeout=timedelta(seconds=timeout),
+        **meeting,
+    )
+    yield device
+    # Not after an error: the others would report a lost peer, and hide this rank's message.
+    dist.destroy_process_group()
