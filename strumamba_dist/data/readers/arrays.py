@@ -50,7 +50,7 @@ def read_arrays(arrays: Mapping[str, Array], options: ReadOptions) -> Scan | Sta
     if isinstance(options.label_column, str) and plain_name(options.label_column) in beside:
         label_names = (plain_name(options.label_column), "label", "labels")
         options = options.model_copy(update={"label_column": None})
-    labels = [beside[name] for name in label_names if name in beside]
+    labels = [beside[name] for name in label_names if name in beside and options.labels]
     return _Clouds(points, labels, options).contents()
 
 
@@ -75,7 +75,8 @@ class _Clouds:
         self.cloud_labels = _with_shape(others, self.stack_shape)
         if labels and self.point_labels is None and self.cloud_labels is None:
             raise UserError(
-                f"labels of shape {labels[0].shape} do not fit points of shape {points.shape}"
+                f"labels of shape {labels[0].shape} do not fit points of shape {points.shape}; "
+                "the option labels=false leaves them out"
             )
 
     def contents(self) -> Scan | Stack:
@@ -126,7 +127,7 @@ def _scan_of_columns(arrays: Mapping[str, Array], options: ReadOptions) -> Scan:
     (size,) = table[columns.xyz[0]].shape
     if columns.label is not None and table[columns.label].shape == (1,) != (size,):
         columns = columns._replace(label=None)
-    if any(table[i].shape != (size,) for i in (*columns.xyz, columns.label) if i is not None):
+    if any(table[i].shape != (size,) for i in columns.chosen):
         raise UserError("its arrays of coordinates and labels differ in length")
 
     def column_reader(span: slice) -> Callable[[int], np.ndarray]:

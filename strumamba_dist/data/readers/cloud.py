@@ -34,8 +34,6 @@ def finite_cloud(piece: Piece, up_axis: Axis | None = None) -> Cloud:
     if not finite.all():
         kept = finite.all(axis=1)
         points, labels = points[kept], None if labels is None else labels[kept]
-    if labels is not None:
-        labels = whole_numbers(labels)
     return Cloud(points, labels, piece.label, len(piece.points) - len(points), up_axis)
 
 
@@ -46,7 +44,7 @@ def whole_numbers(labels: np.ndarray) -> np.ndarray:
     if wrong.size:
         raise UserError(
             f"labels must be whole numbers, but one is {wrong[0]}; choose other labels with the "
-            "option label_column"
+            "option label_column, or none with labels=false"
         )
     return whole
 

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from strumamba_dist.data.readers.contents import DEGREE, METRE, Piece, Unit, Units
+from strumamba_dist.data.readers.contents import DEGREE, FOOT, METRE, Piece, Unit, Units
 from strumamba_dist.data.readers.options import ReadOptions
 from strumamba_dist.errors import UserError
 
@@ -30,7 +31,7 @@ _AXIS_NAMES = (
 _UNITS = {
     **dict.fromkeys(("m", "metre", "metres", "meter", "meters"), METRE),
     **dict.fromkeys(("deg", "degree", "degrees", "°"), DEGREE),
-    **dict.fromkeys(("ft", "foot", "feet"), Unit("foot", 0.3048)),
+    **dict.fromkeys(("ft", "foot", "feet"), FOOT),
     "km": Unit("kilometre", 1e3),
     "cm": Unit("centimetre", 1e-2),
     "mm": Unit("millimetre", 1e-3),
@@ -45,6 +46,10 @@ class Columns(NamedTuple):
     label: int | None
     units: Units
 
+    @property
+    def chosen(self) -> tuple[int, ...]:
+        return self.xyz if self.label is None else (*self.xyz, self.label)
+
     def piece(self, column: Callable[[int], np.ndarray]) -> Piece:
         """Gather the chosen columns; `column(i)` gives the i-th."""
         points = np.stack([column(index) for index in self.xyz], axis=-1, dtype=np.float64)
@@ -58,6 +63,10 @@ class Columns(NamedTuple):
         return Piece(points, None if self.label is None else rows[:, self.label])
 
 
+XYZ = Columns((0, 1, 2), None, Units())
+
+
+@lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
     """`//X [m]` and `"x"` are both `x`."""
     return re.sub(r"[\W_]", "", _UNIT_SUFFIX.sub("", name.strip().lower()))
@@ -102,6 +111,8 @@ def choose_columns(names: Sequence[str] | None, width: int, options: ReadOptions
 
 
 def choose_label(names: Sequence[str] | None, width: int, options: ReadOptions) -> int | None:
+    if not options.labels:
+        return None
     if options.label_column is not None:
         return position(options.label_column, names, width, "label_column")
     plain = [plain_name(name) for name in names or ()]

@@ -37,6 +37,7 @@ class Unit(NamedTuple):
 
 DEGREE = Unit("degree", None)
 METRE = Unit("metre", 1.0)
+FOOT = Unit("foot", 0.3048)
 
 
 class Units(NamedTuple):
@@ -55,10 +56,10 @@ class Piece(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """One cloud, in pieces. `count` is the header's number of points, if it has one."""
+    """One cloud, in pieces. `claimed` is the header's number of points, if it has one."""
 
     pieces: Iterable[Piece]
-    count: int | None = None
+    claimed: int | None = None
     units: Units = Units()
     up_axis: Axis | None = None
 

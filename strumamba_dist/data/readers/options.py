@@ -16,6 +16,7 @@ class ReadOptions(Settings):
 
     mesh_points: int = Field(default=8192, gt=0)
     xyz_columns: tuple[int | str, int | str, int | str] | None = None
+    labels: bool = True
     label_column: int | str | None = None
     array_key: str | None = None
     bin_columns: int | None = Field(default=None, ge=3)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 
-from strumamba_dist.data.readers.cloud import Cloud, finite_cloud, joined
+from strumamba_dist.data.readers.cloud import Cloud, finite_cloud, joined, whole_numbers
 from strumamba_dist.data.readers.contents import Contents, Mesh, Piece, Scan, Source, Stack, Units
 from strumamba_dist.data.readers.formats import format_of
 from strumamba_dist.data.readers.options import ReadOptions
@@ -55,6 +55,7 @@ def read_points(path: Location, options: ReadOptions = _DEFAULTS) -> np.ndarray:
 
     A mesh's surface is sampled by area. Degrees become metres around the first point.
     """
+    options = options.model_copy(update={"labels": False})
     with _opened(path, options) as contents:
         return _whole_cloud(contents, options).points
 
@@ -96,7 +97,7 @@ def _describe_scan(scan: Scan) -> dict[str, Any]:
 
 def _whole_cloud(contents: Contents, options: ReadOptions) -> Cloud:
     scan = _as_scan(contents, options)
-    options.check_points(scan.count or 0)
+    options.check_points(scan.claimed or 0)
     return joined(_chunks(scan, options), options)
 
 
@@ -120,6 +121,8 @@ def _chunks(scan: Scan, options: ReadOptions) -> Iterator[Cloud]:
 
 def _converted(cloud: Cloud, converter: UnitConverter) -> Cloud:
     converter.convert(cloud.points)
+    if cloud.point_labels is not None:
+        cloud.point_labels = whole_numbers(cloud.point_labels)
     cloud.geographic_origin = converter.geographic_origin
     return cloud
 

@@ -1,4 +1,4 @@
-"""From polygons to triangles, and from triangles to points."""
+"""Sample points on a mesh."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ def sample_surface(mesh: Mesh, count: int) -> Piece:
     squares = sum(
         (first[i] * second[j] - first[j] * second[i]) ** 2 for i, j in ((0, 1), (1, 2), (2, 0))
     )
-    areas = np.sqrt(squares)
+    areas = np.sqrt(np.asarray(squares))
     with_area = np.flatnonzero(np.isfinite(areas) & (areas > 0))
     if not len(with_area):
         raise UserError("its faces have no area")

@@ -1,0 +1,90 @@
+"""Lines of text, and rows of numbers in them, for every format that has a text form."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import BinaryIO
+
+import numpy as np
+
+from strumamba_dist.data.readers.contents import Source, check_claim, spans
+from strumamba_dist.errors import UserError
+
+_BLOCK_CHARACTERS = 1 << 20
+_LONGEST_HEADER = 1 << 20
+_BATCH_LINES = 1 << 16
+
+
+def line_blocks(source: Source) -> Iterator[list[str]]:
+    """The lines from the file's position on, without their ends, about a megabyte at a time."""
+    # Numbers are ASCII, so a stray byte in a comment is harmless and one in a number is an error.
+    text = io.TextIOWrapper(source.file, encoding="utf-8-sig", errors="replace")
+    source.cleanup.enter_context(text)
+    unfinished = ""
+    while block := text.read(_BLOCK_CHARACTERS):
+        if "\0" in block:
+            raise UserError("it is not UTF-8 text (it has NUL bytes); save it as UTF-8")
+        *lines, unfinished = (unfinished + block).split("\n")
+        if len(unfinished) > _BLOCK_CHARACTERS:
+            raise UserError(f"a line is longer than {_BLOCK_CHARACTERS:,} characters")
+        if len(block) < _BLOCK_CHARACTERS:
+            lines.append(unfinished)
+            unfinished = ""
+        yield lines
+    if unfinished:
+        yield [unfinished]
+
+
+def content_lines(source: Source) -> Iterator[str]:
+    """The lines that are left once `#` comments and surrounding blanks are removed."""
+
+    def cleaned(lines: list[str]) -> Iterable[str]:
+        if "#" in "".join(lines):
+            # Old Windows programs print NaN as 1.#QNAN, which must not be read as 1.
+            lines = [line if ".#" in line else line.partition("#")[0] for line in lines]
+        return filter(None, map(str.strip, lines))
+
+    return chain.from_iterable(map(cleaned, line_blocks(source)))
+
+
+def header_words(file: BinaryIO) -> Iterator[list[str]]:
+    """The words of each line of a text header that binary data may follow."""
+    left = _LONGEST_HEADER
+    while line := _read_line(file, left):
+        left -= len(line)
+        if words := line.decode("utf-8-sig", errors="replace").split():
+            yield words
+    raise UserError("the header has no end")
+
+
+def _read_line(file: BinaryIO, limit: int) -> bytes:
+    # The `readline` of fsspec's files takes no limit.
+    start = file.tell()
+    line = b""
+    while len(line) < limit and b"\n" not in line and (more := file.read(256)):
+        line += more
+    line = line[: line.find(b"\n") + 1 or None]
+    file.seek(start + len(line))
+    return line if len(line) < limit else b""
+
+
+def batches(lines: Iterator[str], count: int, what: str, most: int) -> Iterator[list[str]]:
+    """Exactly the next `count` lines, in lists of at most `most`."""
+    for span in spans(0, count, min(most, _BATCH_LINES)):
+        batch = list(islice(lines, span.stop - span.start))
+        if span.start + len(batch) < span.stop:
+            check_claim(count, span.start + len(batch), what)
+        yield batch
+
+
+def number_rows(
+    lines: list[str], columns: Sequence[int] | None, dtype: type = np.float64
+) -> np.ndarray:
+    """(lines, columns) from lines of numbers with blanks between them."""
+    return np.loadtxt(lines, dtype, comments=None, usecols=columns, ndmin=2)
+
+
+def count_in_header(word: str) -> int:
+    if not (word.isascii() and word.isdigit()):
+        raise UserError(f"the header has {word[:30]!r} where a count belongs")
+    return int(word)
