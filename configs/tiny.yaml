@@ -1,8 +1,8 @@
 # A model for real data that a CPU can train.
 steps: 1500
 batch: 32
-model: {width: 96, depth: 4, embedder_width: 32, geometry_width: 8, drop_path: 0}
-objective: {decoder_depth: 2}
+model: {width: 96, depth: 4, states: 8, embedder_width: 16, geometry_width: 8, drop_path: 0}
+objective: {decoder_depth: 1}
 optimizer: {lr: 2.0e-3, warmup: 0.05}
 log: {review_every: 500}
 checkpoint: {every: 100}

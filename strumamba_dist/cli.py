@@ -47,6 +47,32 @@ def inspect(
     inspect_command(path, as_json=as_json, picture=picture)
 
 
+@app.command()
+def bench(
+    suites: Annotated[list[str] | None, typer.Argument(metavar="[SUITE]... [key=value]...")] = None,
+) -> None:
+    """Check, then time, each op and each whole job beside its baseline."""
+    from strumamba_dist.jobs.bench import bench_command
+
+    bench_command(suites or [])
+
+
+@app.command()
+def scaling(overrides: Overrides = None) -> None:
+    """Run the long-sequence and worker-count experiments. The same command resumes."""
+    from strumamba_dist.jobs.scaling import scaling_command
+
+    scaling_command(overrides or [])
+
+
+@app.command()
+def doctor(overrides: Overrides = None) -> None:
+    """Check versions, devices, kernels, storage and tracking, on every node."""
+    from strumamba_dist.jobs.doctor import doctor_command
+
+    doctor_command(overrides or [])
+
+
 def run(command: str | None = None) -> None:
     """Run the command line; `command` fixes the subcommand, for the scripts in launch/."""
     arguments = [command, *sys.argv[1:]] if command else sys.argv[1:]

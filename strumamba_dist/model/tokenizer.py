@@ -66,13 +66,16 @@ class PatchEmbedder(FusedRegion):
         narrow = config.embedder_width
         self.patch_radius = config.patch_radius
         self.local = nn.Sequential(
-            nn.Linear(3, narrow), nn.LayerNorm(narrow), nn.ReLU(), nn.Linear(narrow, 2 * narrow)
+            nn.Linear(3, narrow),
+            nn.LayerNorm(narrow),
+            nn.ReLU(inplace=True),
+            nn.Linear(narrow, 2 * narrow),
         )
         # Two halves of one layer: the pooled half is applied once a patch, not once a point.
         self.from_point = nn.Linear(2 * narrow, 4 * narrow, bias=False)
         self.from_pooled = nn.Linear(2 * narrow, 4 * narrow)
         self.output = nn.Sequential(
-            nn.LayerNorm(4 * narrow), nn.ReLU(), nn.Linear(4 * narrow, config.width)
+            nn.LayerNorm(4 * narrow), nn.ReLU(inplace=True), nn.Linear(4 * narrow, config.width)
         )
 
     def forward(self, offsets: Tensor) -> Tensor:
