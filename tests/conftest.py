@@ -8,6 +8,15 @@ from hypothesis import settings
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
+# Workers unpickle classes that the tests define.
+os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.pop("RAY_ADDRESS", None)
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+import tests.support  # noqa: E402, F401  (it copies the environment as it is now)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -26,3 +35,25 @@ def ray_cluster():
 
     with ray_session():
         yield
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """Shards of 48 train and 12 test shapes in six classes."""
+    from strumamba_dist.data.generated import write_generated_shapes
+    from strumamba_dist.data.shard_config import ShardConfig
+    from strumamba_dist.data.sharding import write_shard_set
+
+    folder = tmp_path_factory.mktemp("shapes")
+    write_generated_shapes(folder / "files", count=60, points=128, seed=0)
+    write_shard_set(folder / "files", folder / "shards", ShardConfig())
+    return folder / "shards"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tracking_store(tmp_path_factory):
+    """Jobs that run inside the test process share one store, outside the checkout."""
+    uri = f"sqlite:///{tmp_path_factory.mktemp('tracking') / 'mlflow.db'}"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", uri)
+        yield uri

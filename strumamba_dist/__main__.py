@@ -1,0 +1,3 @@
+from strumamba_dist.cli import run
+
+run()
