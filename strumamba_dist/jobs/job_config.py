@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from strumamba_dist.data.augment_config import AugmentConfig
-from strumamba_dist.data.samples import Samples, open_samples
+from strumamba_dist.data.samples import Samples
 from strumamba_dist.data.shard_config import ShardConfig
 from strumamba_dist.settings import Settings
+from strumamba_dist.tasks.splits import train_and_validation
 from strumamba_dist.tracking.config import TrackingConfig
 from strumamba_dist.train.config import TrainingConfig
 
@@ -28,6 +29,8 @@ class JobConfig(TrainingConfig):
     # Simple shapes to train on when there is no `data`.
     generated: GeneratedConfig | None = None
     shard: ShardConfig = ShardConfig()
+    # The share of the train split to hold out and score, or the name of another split.
+    validation: float | str = Field(0.0, union_mode="left_to_right")
     out: str = Field(min_length=1)
 
     workers: PositiveInt = 1
@@ -50,6 +53,10 @@ class JobConfig(TrainingConfig):
     def _check_job(self) -> Self:
         if not self.data and not self.generated:
             raise ValueError("data= is required: a folder of shards or of point files")
+        if self.validation in ("train", "test"):
+            raise ValueError(f"validation={self.validation}: give a share, or a split such as val")
+        if not isinstance(self.validation, str) and not 0 <= self.validation < 1:
+            raise ValueError(f"validation={self.validation} must be a share from 0 to below 1")
         if self.batch % (self.workers * self.accumulation):
             raise ValueError(
                 f"batch={self.batch} does not divide by workers={self.workers} "
@@ -62,7 +69,7 @@ class JobConfig(TrainingConfig):
         return self.model_dump(mode="json", exclude=set(self.free_keys))
 
     def training_samples(self) -> Samples:
-        return open_samples(self.data or {}, "train")
+        return train_and_validation(self.data or {}, self.validation)[0]
 
     @abstractmethod
     def build_task(self, samples: Samples) -> "Task":
