@@ -1,32 +1,59 @@
 """Run sharding tasks on Ray Data."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import ray.data
+from ray.exceptions import OutOfMemoryError, WorkerCrashedError
+from ray.util.annotations import RayDeprecationWarning
 
 from strumamba_dist.cluster.session import ray_session
 from strumamba_dist.errors import UserError
+
+# Ray's default is to retry for ever, also a file that crashes its reader every time.
+_RETRIES = 3
+_MOST_TASKS_A_BLOCK = 8
 
 
 def map_on_ray(
     function: Callable[[int], int], tasks: Sequence[int], *, workers: int | None = None
 ) -> Iterator[int]:
     """Yield the results as tasks finish. Only numbers pass through Ray, never points."""
-    numbers = np.array(tasks)
 
-    def run_tasks(batch: dict[str, np.ndarray]) -> dict[str, list[int] | list[str]]:
+    def run_block(block: dict[str, np.ndarray]) -> dict[str, list[int] | list[str]]:
         try:
-            results = [function(task) for task in numbers[batch["id"]].tolist()]
+            results = [function(int(task)) for group in block["item"] for task in group]
         except (UserError, OSError) as error:  # as a value, to keep Ray's traceback from the user
             return {"result": [0], "error": [str(error).encode(errors="replace").decode()]}
         return {"result": results, "error": [""] * len(results)}
 
     with ray_session():
-        blocks = ray.data.range(len(tasks), override_num_blocks=len(tasks))
-        compute = ray.data.TaskPoolStrategy(size=workers)
-        outcomes = blocks.map_batches(run_tasks, batch_size=None, compute=compute)
-        for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
-            if error := max(batch["error"]):
-                raise UserError(f"a sharding worker failed: {error}")
-            yield from batch["result"].tolist()
+        groups = _shrinking_groups(tasks, workers or int(ray.cluster_resources().get("CPU", 1)))
+        with warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
+            outcomes = ray.data.from_items(groups, override_num_blocks=len(groups)).map_batches(
+                run_block,
+                batch_size=None,
+                compute=ray.data.TaskPoolStrategy(size=workers),
+                max_retries=_RETRIES,  # deprecated, with no named parameter in its place yet
+            )
+        try:
+            for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
+                if error := max(batch["error"]):
+                    raise UserError(f"a sharding worker failed: {error}")
+                yield from batch["result"].tolist()
+        except (WorkerCrashedError, OutOfMemoryError) as error:
+            raise UserError(
+                "a sharding worker kept dying, perhaps for lack of memory: the same command "
+                "resumes, and fewer workers= need less"
+            ) from error
+
+
+def _shrinking_groups(tasks: Sequence[int], workers: int) -> list[list[int]]:
+    """A worker idles between two blocks, so blocks are large, but small at the end for balance."""
+    groups, start = [], 0
+    while start < len(tasks):
+        size = min(_MOST_TASKS_A_BLOCK, -(-(len(tasks) - start) // (3 * max(1, workers))))
+        groups.append(list(tasks[start : start + size]))
+        start += size
+    return groups

@@ -16,6 +16,7 @@ Tile = tuple[np.ndarray, np.ndarray | None]  # z-up points (n, 3) float64, and t
 
 _POINT = np.dtype([("xyz", "f8", 3), ("part", PART_TYPE)], align=True)
 _MAX_CELL = 2**52
+_SPOOLED_BYTES = 4 << 20  # a small scan never touches the disk
 
 
 def cut_tiles(chunks: Iterable[Tile], config: ShardConfig) -> Iterator[Tile]:
@@ -45,7 +46,7 @@ class _Region(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self._file = self.enter_context(tempfile.SpooledTemporaryFile(16 << 20))  # noqa: SIM115
+        self._file = self.enter_context(tempfile.SpooledTemporaryFile(_SPOOLED_BYTES))  # noqa: SIM115
         self.count = 0
         self.low, self.high = np.full(3, np.inf), np.full(3, -np.inf)
 

@@ -22,6 +22,8 @@ _NAMES_SHOWN = 8
 def inspect_command(path: str, *, as_json: bool = False, picture: str | None = None) -> None:
     if is_shard_set(path):
         _inspect_shard_set(ShardSet(path), as_json, picture)
+    elif not storage.exists(path):
+        raise UserError(f"{path} does not exist")
     elif storage.list_names(path):
         raise UserError(f"{path} is a folder but not a shard set: name one of its files")
     else:

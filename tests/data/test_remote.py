@@ -1,0 +1,177 @@
+"""Sources and shards on a real S3 server, on loopback."""
+
+import itertools
+import json
+import logging
+import re
+import subprocess
+import sys
+import uuid
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import s3fs
+from moto.server import ThreadedMotoServer
+
+from strumamba_dist import storage
+from strumamba_dist.data import order
+from strumamba_dist.data.generated import write_generated_shapes
+from strumamba_dist.data.loader import evaluation_batches, training_batches
+from strumamba_dist.data.samples import open_samples
+from strumamba_dist.data.shard_config import ShardConfig
+from strumamba_dist.data.sharding import write_shard_set
+from strumamba_dist.errors import UserError
+from tests.data.sources import cloud, folder_bytes, write
+
+
+@pytest.fixture(scope="module")
+def s3():
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+        patch.setenv("AWS_ACCESS_KEY_ID", "testing")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("no_proxy", "127.0.0.1")
+        s3fs.S3FileSystem.clear_instance_cache()
+        yield storage.locate("s3://any")[0]
+    s3fs.S3FileSystem.clear_instance_cache()
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3):
+    name = uuid.uuid4().hex
+    s3.mkdir(name)
+    return f"s3://{name}"
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("STRUMAMBA_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "shards"
+
+
+@pytest.fixture
+def remote_set(sorted_set, bucket, cache):
+    upload(Path(sorted_set.url), f"{bucket}/set")
+    return f"{bucket}/set"
+
+
+@pytest.fixture
+def downloads(caplog):
+    """How often the server has been asked for each tar."""
+    caplog.set_level(logging.INFO, "werkzeug")
+    return lambda: Counter(re.findall(r"GET \S+/(\S+\.tar) ", caplog.text))
+
+
+def upload(folder, url):
+    for path in folder.rglob("*.*"):
+        storage.write_bytes(f"{url}/{path.relative_to(folder)}", path.read_bytes())
+
+
+def batches(url, steps):
+    stream = training_batches(open_samples(url, "train"), seed=0, global_batch=24, points=8)
+    return itertools.islice(stream, steps)
+
+
+def test_a_store_gets_the_same_bytes_as_a_disk(bucket, tmp_path):
+    source = tmp_path / "source"
+    write_generated_shapes(source, count=10, points=300, seed=0)
+    write(source / "train" / "box" / "é [1]*.v2.xyz", cloud(0))
+    write(source / "train" / "box" / "stack.h5", {"data": np.stack([cloud(1), cloud(2)])})
+    write(source / "train" / "box" / "bad.npy", b"broken")
+    upload(source, f"{bucket}/source")
+    config = ShardConfig(shard_mb=0.1)
+    write_shard_set(source, tmp_path / "local", config)
+    remote = write_shard_set(f"{bucket}/source", f"{bucket}/source/shards", config)
+    remote.verify()
+    assert remote.splits == {"train": 11, "test": 2}
+    written = {n: storage.read_bytes(f"{remote.url}/{n}") for n in storage.list_names(remote.url)}
+    local = folder_bytes(tmp_path / "local")
+    del written["job.json"], local["job.json"]  # it holds the source's modification times
+    assert written == local
+    assert write_shard_set(f"{bucket}/source", remote.url, config).splits == remote.splits
+    with pytest.raises(UserError, match="already holds"):
+        write_shard_set(source, remote.url, config)
+
+
+def test_training_reads_whole_shards_through_a_bounded_cache(
+    sorted_set, remote_set, cache, downloads, monkeypatch
+):
+    monkeypatch.setattr(order, "WINDOW_SHARDS", 3)
+    limit = 12 * sorted_set.shards[0].bytes
+    monkeypatch.setenv("STRUMAMBA_CACHE_GB", str(limit / 2**30))
+    for remote, local in zip(batches(remote_set, 20), batches(sorted_set.url, 20), strict=True):
+        for key, values in local.items():
+            np.testing.assert_array_equal(remote[key], values)
+        assert len(list(cache.glob("*.tar"))) <= 12
+    assert len(downloads()) == 24
+    assert 24 < downloads().total() <= 2 * 24 + 3  # two epochs, and one window ahead
+
+
+def test_a_cache_smaller_than_a_window_still_downloads_once(remote_set, downloads, monkeypatch):
+    monkeypatch.setenv("STRUMAMBA_CACHE_GB", "0")
+    assert sum(len(batch["ids"]) for batch in batches(remote_set, 20)) == 480
+    assert list(downloads().values()) == [1] * 24
+
+
+RANK = """
+import sys
+from strumamba_dist.data.loader import training_batches
+from strumamba_dist.data.samples import open_samples
+
+samples, rank = open_samples(sys.argv[1], "train"), int(sys.argv[2])
+batches = training_batches(samples, seed=0, global_batch=240, points=8, rank=rank, world_size=2)
+print(next(batches)["ids"].tolist())
+"""
+
+
+def test_ranks_on_one_machine_download_each_shard_once(remote_set, downloads):
+    ranks = [
+        subprocess.Popen([sys.executable, "-c", RANK, remote_set, rank], stdout=subprocess.PIPE)
+        for rank in "01"
+    ]
+    ids = [index for rank in ranks for index in json.loads(rank.communicate()[0])]
+    assert sorted(ids) == list(range(240))
+    assert list(downloads().values()) == [1] * 24
+
+
+def test_a_damaged_remote_shard_is_named_and_not_cached(sorted_set, remote_set, cache):
+    shard = sorted_set.shards[1]
+    storage.write_bytes(f"{remote_set}/{shard.tar_file}", bytes(shard.bytes))
+    with pytest.raises(UserError, match=f"{remote_set}/{shard.tar_file} does not match"):
+        list(evaluation_batches(open_samples(remote_set, "train"), batch=8, points=8))
+    kept = [path.stem for path in cache.iterdir() if path.suffix != ".lock"]
+    assert kept == [sorted_set.shards[0].sha256]
+
+
+def test_the_cache_heals(remote_set, cache):
+    expected, _ = open_samples(remote_set, "train").cloud(0)
+    (copy,) = cache.glob("*.tar")
+    write(copy, bytes(copy.stat().st_size))
+    write(cache / "zz.partial", b"left by a killed process")
+    with pytest.raises(UserError, match="has been removed"):
+        open_samples(remote_set, "train").cloud(0)
+    np.testing.assert_array_equal(open_samples(remote_set, "train").cloud(0)[0], expected)
+    assert not list(cache.glob("*.partial"))
+
+
+def test_a_missing_bucket_is_a_clear_error(s3, tmp_path):
+    write(tmp_path / "source" / "a.npy", cloud(0))
+    with pytest.raises(UserError, match="s3://absent/source does not exist"):
+        write_shard_set("s3://absent/source", tmp_path / "shards")
+    with pytest.raises(UserError, match="cannot write to s3://absent/shards"):
+        write_shard_set(tmp_path / "source", "s3://absent/shards")
+
+
+def test_the_launch_script_shards_from_store_to_store_on_ray(bucket, tmp_path):
+    write_generated_shapes(f"{bucket}/source", count=10, points=300, seed=0)
+    script = Path(__file__).parents[2] / "launch" / "shard.py"
+    command = [sys.executable, script, f"{bucket}/source", f"{bucket}/shards", "shard_mb=0.1"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "10 (8 train, 2 test)" in result.stdout

@@ -1,0 +1,54 @@
+import os
+import signal
+
+import pytest
+
+from strumamba_dist.data.generated import write_generated_shapes
+from strumamba_dist.data.sharding import write_shard_set
+from strumamba_dist.errors import UserError
+from strumamba_dist.jobs.shard import ShardConfig, shard, shard_command
+from tests.data.sources import folder_bytes, write
+
+
+@pytest.mark.usefixtures("ray_cluster")
+def test_ray_writes_the_same_bytes_at_any_worker_count(tmp_path, capsys):
+    source = tmp_path / "source"
+    write_generated_shapes(source, count=60, points=300, seed=0)
+    write(source / "train" / "box" / "bad.npy", b"broken")
+    write_shard_set(source, tmp_path / "plain", ShardConfig(shard_mb=0.1))
+    shard(source, tmp_path / "one", ShardConfig(shard_mb=0.1, workers=1))
+    shard_command(str(source), str(tmp_path / "two"), ["shard_mb=0.1", "workers=2"])
+    assert folder_bytes(tmp_path / "one") == folder_bytes(tmp_path / "plain")
+    assert folder_bytes(tmp_path / "two") == folder_bytes(tmp_path / "plain")
+    summary = capsys.readouterr().out
+    assert "60 (48 train, 12 test)" in summary
+    assert "could not be read: 1, such as train/box/bad.npy" in summary
+
+
+@pytest.mark.usefixtures("ray_cluster")
+def test_a_killed_worker_is_replaced_and_a_full_disk_is_a_plain_error(tmp_path):
+    from strumamba_dist.cluster.sharding import map_on_ray
+
+    def dies_once(task):
+        if task == 2 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return task
+
+    def fills_the_disk(task):
+        raise OSError("No space left on device")
+
+    assert sorted(map_on_ray(dies_once, range(20))) == list(range(20))
+    assert (tmp_path / "died").exists()
+    with pytest.raises(UserError, match=r"^a sharding worker failed: No space left on device$"):
+        list(map_on_ray(fills_the_disk, [0]))
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [("tile_sise=5", "did you mean tile_size"), ("tile_points=0", "greater"), ("up_axis=w", "'z'")],
+)
+def test_bad_settings_are_refused_before_anything_is_written(tmp_path, override, message):
+    with pytest.raises(UserError, match=message):
+        shard_command(str(tmp_path), str(tmp_path / "shards"), [override])
+    assert not list(tmp_path.iterdir())
