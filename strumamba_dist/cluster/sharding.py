@@ -11,8 +11,8 @@ from ray.util.annotations import RayDeprecationWarning
 from strumamba_dist.cluster.session import ray_session
 from strumamba_dist.errors import UserError
 
-# Ray's default is to retry for ever, also a file that crashes its reader every time.
-_RETRIES = 3
+# Ray's default is to retry for ever. Finding one file that kills its worker takes three tries.
+_RETRIES = 20
 _MOST_TASKS_A_BLOCK = 8
 
 

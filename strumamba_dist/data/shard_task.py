@@ -1,57 +1,52 @@
 """One worker's task: read some files, and write their shards and an account of them."""
 
-import itertools
 import json
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from strumamba_dist import storage
-from strumamba_dist.data.axes import to_z_up
-from strumamba_dist.data.hashing import choose_points, hash_key
-from strumamba_dist.data.layouts import Entry
+from strumamba_dist.data.conversion import Converter, SourceFacts
+from strumamba_dist.data.crash_log import CrashLog
+from strumamba_dist.data.destination import WORK_FOLDER
 from strumamba_dist.data.plan import read_task
-from strumamba_dist.data.readers import Cloud, count_clouds, read_chunks, read_clouds
 from strumamba_dist.data.report import Finding
 from strumamba_dist.data.shard_config import ShardConfig
-from strumamba_dist.data.shard_format import NO_LABEL, POINT_TYPE, Sample, Shard
+from strumamba_dist.data.shard_format import Shard
 from strumamba_dist.data.shard_writer import ShardWriter
-from strumamba_dist.data.tiling import Tile, cut_tiles
 from strumamba_dist.errors import UserError
-
-MAX_LABEL = 99_999
-FEW_POINTS = 256
-MANY_POINTS = 200_000
-_MAX_EXTENT = 1e18  # its square still fits in float32
 
 
 class Outcome(BaseModel):
     split: str
     entries: int
-    shards: list[Shard] = Field(default_factory=list)
-    findings: list[Finding] = Field(default_factory=list)
-    label_parts: dict[int, list[int]] = Field(default_factory=dict)  # the labels and parts seen
-    counts: dict[str, int] = Field(default_factory=dict)
+    shards: list[Shard]
+    findings: list[Finding]
+    label_parts: dict[int, list[int]]  # the labels and parts seen
+    counts: dict[str, int]
+
+    @property
+    def samples(self) -> int:
+        return sum(shard.samples for shard in self.shards)
 
 
 @dataclass(frozen=True)
 class Job:
     """All that a worker needs, besides the number of its task."""
 
-    source: str
+    source: SourceFacts
     destination: str
-    work_folder: str
     config: ShardConfig
-    up_axis: str | None
-    labels_in_files: bool
-    label_count: int  # 0 if the labels have no names
-    category_parts: list[list[int]]
+
+    @property
+    def work_folder(self) -> str:
+        return storage.join(self.destination, WORK_FOLDER)
 
     def plan_url(self, task: int) -> str:
         return storage.join(self.work_folder, f"{task:06d}.plan")
+
+    def crash_log_url(self, task: int) -> str:
+        return storage.join(self.work_folder, f"{task:06d}.crashes")
 
     def outcome_url(self, task: int) -> str:
         return storage.join(self.work_folder, f"{task:06d}.done")
@@ -60,171 +55,33 @@ class Job:
         return Outcome.model_validate(json.loads(storage.read_bytes(self.outcome_url(task))))
 
     def run_task(self, task: int) -> int:
-        """Safe to run twice: it writes the same bytes. Returns the number of samples."""
-        try:
-            entries = read_task(storage.read_bytes(self.plan_url(task)))
-        except FileNotFoundError:
+        """Safe to run twice. Returns the number of samples."""
+        if storage.exists(self.outcome_url(task)):
+            return self.read_outcome(task).samples
+        if not storage.exists(self.plan_url(task)):
             raise UserError(
                 f"it cannot see {self.destination}; on a cluster, the source and the destination "
                 "must be on shared storage"
-            ) from None
-        outcome = Outcome(split=entries[0].split, entries=len(entries))
-        prefix = f"{outcome.split}-{task:06d}"
-        writer = ShardWriter(self.destination, prefix, self.config.shard_bytes)
-        converter = _Converter(self, outcome.findings)
-        for entry in entries:
-            for sample in converter.samples(entry):
-                writer.add(sample)
-        outcome.shards = writer.finish()
-        outcome.label_parts = {key: sorted(parts) for key, parts in converter.label_parts.items()}
-        outcome.counts = dict(converter.counts)
-        storage.write_bytes(self.outcome_url(task), json.dumps(outcome.model_dump()).encode())
-        return sum(shard.samples for shard in outcome.shards)
-
-
-class _Converter:
-    """Turns entries into samples, and keeps count of what it met."""
-
-    def __init__(self, job: Job, findings: list[Finding]) -> None:
-        self._job, self._config, self._findings = job, job.config, findings
-        self.label_parts: dict[int, set[int]] = {}
-        self.counts: Counter[str] = Counter()
-
-    def samples(self, entry: Entry) -> Iterator[Sample]:
-        try:
-            for name, chunks in self._clouds(entry):
-                yield from self._samples_of_cloud(entry, name, chunks)
-        except UserError as error:
-            # Without the source's address, the report is the same wherever the source lies.
-            reason = str(error).replace(f"{self._job.source}/", "")
-            reason = reason.removeprefix(f"{entry.file}: ")
-            if entry.stop is not None:
-                reason += f" (in clouds {entry.start} to {entry.stop - 1})"
-            self._findings.append(Finding("unreadable", entry.file, reason))
-
-    def _clouds(self, entry: Entry) -> Iterator[tuple[str, Iterator[Cloud]]]:
-        """The name of each cloud of the entry, and the cloud in one or more chunks."""
-        url, options = storage.join(self._job.source, entry.file), self._config
-        if entry.label_column is not None and options.label_column is None:
-            options = options.model_copy(update={"label_column": entry.label_column})
-        if options.cuts_tiles and entry.parts_file is None and count_clouds(url, options) is None:
-            yield entry.file, read_chunks(url, options)
-            return
-        clouds = read_clouds(url, options, entry.start, entry.stop)
-        first_two = list(itertools.islice(clouds, 2))
-        if not first_two:
-            raise UserError("it holds no clouds")
-        is_stack = entry.stop is not None or len(first_two) == 2
-        for number, cloud in enumerate(itertools.chain(first_two, clouds), entry.start):
-            yield f"{entry.file}#{number}" if is_stack else entry.file, iter([cloud])
-
-    def _samples_of_cloud(
-        self, entry: Entry, name: str, chunks: Iterator[Cloud]
-    ) -> Iterator[Sample]:
-        first = next(chunks)
-        if not len(first.points):  # only in a stack, whose other clouds go on
-            self._findings.append(Finding("small", name, "it has no finite point"))
-            return
-        up_axis = self._job.up_axis or first.up_axis or "z"
-        label = self._label(entry, first)
-        parts = (self._upright(entry, c, label, up_axis) for c in itertools.chain([first], chunks))
-        config, tiled = self._config, self._config.cuts_tiles
-        tiles = cut_tiles(parts, config) if tiled else parts
-        for number, (points, point_labels) in enumerate(tiles):
-            own_name = f"{name}@{number}" if tiled else name
-            if len(points) < config.min_points:
-                self._findings.append(Finding("small", own_name, f"it has {len(points)}"))
-                continue
-            if config.keep_points and len(points) > config.keep_points:
-                keys = np.array([hash_key(own_name)], np.uint64)
-                kept = np.sort(choose_points(keys, np.array([len(points)]), config.keep_points)[0])
-                points = points[kept]
-                point_labels = None if point_labels is None else point_labels[kept]
-            centred, origin = _centre(points)
-            sample = Sample(
-                name=own_name,
-                source=entry.file,
-                points=centred,
-                origin=origin,
-                source_up_axis=up_axis,
-                label=label,
-                point_labels=point_labels,
-                tile=number if tiled else None,
-                geographic_origin=first.geographic_origin,
             )
-            self._count(sample)
-            yield sample
-
-    def _label(self, entry: Entry, cloud: Cloud) -> int | None:
-        job = self._job
-        if not job.labels_in_files:
-            self.counts["own labels"] += cloud.label is not None
-            return entry.label
-        if cloud.label is None or cloud.label < 0:
-            # Parts belong to a category, so a set without classes gets a single one.
-            has_parts = cloud.point_labels is not None or entry.parts_file is not None
-            return 0 if has_parts and not job.label_count else None
-        if job.label_count and cloud.label >= job.label_count:
-            raise UserError(f"its label {cloud.label} is past the {job.label_count} class names")
-        if cloud.label > MAX_LABEL:
-            raise UserError(f"its label {cloud.label} is above the limit of {MAX_LABEL:,}")
-        return int(cloud.label)
-
-    def _upright(self, entry: Entry, cloud: Cloud, label: int | None, up_axis: str) -> Tile:
-        self.counts["non-finite"] += cloud.dropped
-        labels = cloud.point_labels
-        if entry.parts_file is not None:
-            labels = _read_parts(storage.join(self._job.source, entry.parts_file), cloud)
-            labels += entry.part_shift
-        if labels is not None and len(labels):
-            low, high = int(labels.min()), int(labels.max())
-            if high > MAX_LABEL:
-                raise UserError(f"its part label {high} is above the limit of {MAX_LABEL:,}")
-            if self._job.category_parts and label is not None:
-                allowed = self._job.category_parts[label]
-                if low < allowed[0] or high > allowed[-1]:
-                    raise UserError(f"it has parts {low} to {high}, but its class has {allowed}")
-            labels = np.maximum(labels.astype(np.int64), NO_LABEL)
-        return to_z_up(cloud.points, up_axis), labels
-
-    def _count(self, sample: Sample) -> None:
-        parts = self.label_parts.setdefault(
-            NO_LABEL if sample.label is None else sample.label, set()
+        entries = read_task(storage.read_bytes(self.plan_url(task)))
+        split = entries[0].split
+        writer = ShardWriter(self.destination, f"{split}-{task:06d}", self.config.shard_bytes)
+        converter = Converter(self.source, self.config)
+        crash_log = CrashLog(self.crash_log_url(task))
+        for number, entry in enumerate(entries):
+            if crash_log.begin(number):
+                for sample in converter.samples(entry):
+                    writer.add(sample)
+            else:
+                reason = "reading it kills the worker, by a crash or for lack of memory"
+                converter.findings.append(Finding("unreadable", entry.file, reason))
+        outcome = Outcome(
+            split=split,
+            entries=len(entries),
+            shards=writer.finish(),
+            findings=converter.findings,
+            label_parts={label: sorted(parts) for label, parts in converter.label_parts.items()},
+            counts=converter.counts,
         )
-        if sample.point_labels is not None:
-            parts.update(np.unique(sample.point_labels).tolist())
-            self.counts["with parts"] += 1
-        self.counts[f"{sample.source_up_axis} up"] += 1
-        if len(sample.points) < FEW_POINTS:
-            self.counts["few points"] += 1
-        elif len(sample.points) > MANY_POINTS:
-            self.counts["many points"] += 1
-
-
-def _centre(points: np.ndarray) -> tuple[np.ndarray, tuple[float, float, float]]:
-    """Subtract the mean in float64: float32 would round survey coordinates to half a metre."""
-    columns = np.array(points.T, np.float64, order="C")  # NumPy is slow along rows of three
-    if not -_MAX_EXTENT < columns.min() <= columns.max() < _MAX_EXTENT:
-        raise UserError(f"its coordinates pass the limit of {_MAX_EXTENT:g}")
-    origin = columns.sum(axis=1) / len(points)
-    centred = np.empty(points.shape, POINT_TYPE)
-    for axis in range(3):
-        centred[:, axis] = columns[axis] - origin[axis]
-    x, y, z = origin.tolist()
-    return centred, (x, y, z)
-
-
-def _read_parts(url: str, cloud: Cloud) -> np.ndarray:
-    try:
-        labels = np.array(storage.read_bytes(url).decode("utf-8-sig").split(), np.int64)
-    except FileNotFoundError:
-        raise UserError(f"its part labels {url} are missing") from None
-    except (OSError, ValueError, OverflowError) as error:
-        raise UserError(f"its part labels {url} must be whole numbers: {error}") from None
-    if cloud.dropped:
-        raise UserError(f"it has non-finite points, so the lines of {url} cannot be matched to it")
-    if len(labels) != len(cloud.points):
-        raise UserError(
-            f"it has {len(cloud.points):,} points, but {url} has {len(labels):,} labels"
-        )
-    return labels
+        storage.write_bytes(self.outcome_url(task), json.dumps(outcome.model_dump()).encode())
+        return outcome.samples

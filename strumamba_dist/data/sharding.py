@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 
 from strumamba_dist import storage
+from strumamba_dist.data.conversion import FEW_POINTS, MANY_POINTS, SourceFacts
 from strumamba_dist.data.destination import (
     REJECTED_FILE,
-    WORK_FOLDER,
     check_destination,
     claim_destination,
     tidy_destination,
@@ -29,7 +29,7 @@ from strumamba_dist.data.shard_format import (
     digest,
 )
 from strumamba_dist.data.shard_set import ShardSet, is_shard_set
-from strumamba_dist.data.shard_task import FEW_POINTS, MANY_POINTS, Job, Outcome
+from strumamba_dist.data.shard_task import Job, Outcome
 from strumamba_dist.errors import UserError
 
 # Calls a function on each task number, anywhere and in any order.
@@ -53,17 +53,15 @@ def write_shard_set(
         report = Report(stack.enter_context(tempfile.TemporaryFile()))
         layout = find_layout(listing, config, report)
         plan = stack.enter_context(closing(Plan(listing, layout.entries, config)))
-        job = Job(
-            source=listing.root,
-            destination=destination,
-            work_folder=storage.join(destination, WORK_FOLDER),
-            config=config,
+        facts = SourceFacts(
+            root=listing.root,
             up_axis=config.up_axis or layout.up_axis,
             labels_in_files=layout.labels_in_files,
             label_count=len(layout.label_names),
             category_parts=layout.category_parts,
         )
-        settings = [config.content_settings(), layout.title, layout.label_names, job.up_axis]
+        job = Job(facts, destination, config)
+        settings = [config.content_settings(), layout.title, layout.label_names, facts.up_axis]
         identity = {"source files": plan.source_stamp, "settings": digest(settings)}
         if claim_destination(destination, identity, config.overwrite):
             return ShardSet(destination)
@@ -89,6 +87,8 @@ def _write_plans(job: Job, plan: Plan) -> tuple[int, list[int]]:
             )
         if job.outcome_url(tasks) not in present:
             pending.append(tasks)
+            if job.crash_log_url(tasks) in present:  # stopping the job is no file's fault
+                storage.remove(job.crash_log_url(tasks))
         tasks += 1
     return tasks, pending
 
@@ -164,7 +164,7 @@ def _add_notes(job: Job, layout: Layout, totals: _Totals, report: Report) -> Non
     for axis in "xy":
         if turned := counts[f"{axis} up"]:
             report.note(f"samples turned from {axis} up to z up: {turned:,}")
-    if counts["z up"] and job.up_axis is None:
+    if counts["z up"] and job.source.up_axis is None:
         report.note("took z as the up axis; if it is not, pass up_axis=y or up_axis=x")
     if layout.expected and layout.expected != totals.splits and not job.config.cuts_tiles:
         whole = ", ".join(f"{count:,} {split}" for split, count in layout.expected.items())

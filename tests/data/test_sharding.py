@@ -1,3 +1,5 @@
+import contextlib
+import itertools
 import os
 import shutil
 import signal
@@ -8,7 +10,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from strumamba_dist.data import conversion
 from strumamba_dist.data.generated import write_generated_shapes
+from strumamba_dist.data.readers import read_clouds
 from strumamba_dist.data.samples import open_samples
 from strumamba_dist.data.shard_config import ShardConfig
 from strumamba_dist.data.sharding import write_shard_set
@@ -94,6 +98,31 @@ def test_a_killed_job_cannot_be_trained_on_and_resumes(source, tmp_path):
     whole = write_shard_set(source, tmp_path / "whole", SMALL_SHARDS)
     assert done == list(range(2, len(whole.shards)))
     assert folder_bytes(shards) == folder_bytes(tmp_path / "whole")
+
+
+def test_a_file_that_kills_its_worker_is_found_and_reported(source, tmp_path, monkeypatch):
+    class Death(BaseException):
+        """Like a crash, it passes every handler."""
+
+    def read_or_die(url, *arguments):
+        if url.endswith("000007.npy"):
+            raise Death
+        return read_clouds(url, *arguments)
+
+    def retry(function, tasks):
+        for task, _ in itertools.product(tasks, range(4)):
+            with contextlib.suppress(Death):
+                yield function(task)
+
+    monkeypatch.setattr(conversion, "read_clouds", read_or_die)
+    for _ in range(4):  # deaths of the whole job blame no file
+        with pytest.raises(Death):
+            write_shard_set(source, tmp_path / "shards")
+    shard_set = write_shard_set(source, tmp_path / "shards", map_tasks=retry)
+    assert shard_set.splits == {"train": 47, "test": 12}
+    (finding,) = findings(tmp_path / "shards")
+    assert finding["file"] == "train/cone/000007.npy"
+    assert "kills the worker" in finding["reason"]
 
 
 def test_existing_shards_are_replaced_only_on_request(source, tmp_path):
