@@ -79,7 +79,9 @@ class Converter:
         if not len(first.points):  # only in a stack, whose other clouds go on
             self.findings.append(Finding("small", name, "it has no finite point"))
             return
-        up_axis = self._source.up_axis or first.up_axis or "z"
+        stated_axis = self._source.up_axis or first.up_axis
+        self.counts["axis assumed"] += stated_axis is None
+        up_axis = stated_axis or "z"
         label = self._label(entry, first)
         parts = (self._upright(entry, c, label, up_axis) for c in itertools.chain([first], chunks))
         config, tiled = self._config, self._config.cuts_tiles

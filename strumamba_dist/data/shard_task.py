@@ -19,7 +19,7 @@ from strumamba_dist.errors import UserError
 
 class Outcome(BaseModel):
     split: str
-    entries: int
+    files: int
     shards: list[Shard]
     findings: list[Finding]
     label_parts: dict[int, list[int]]  # the labels and parts seen
@@ -77,7 +77,7 @@ class Job:
                 converter.findings.append(Finding("unreadable", entry.file, reason))
         outcome = Outcome(
             split=split,
-            entries=len(entries),
+            files=sum(entry.start == 0 for entry in entries),
             shards=writer.finish(),
             findings=converter.findings,
             label_parts={label: sorted(parts) for label, parts in converter.label_parts.items()},

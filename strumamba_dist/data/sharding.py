@@ -98,18 +98,19 @@ class _Totals:
         self.shards: dict[str, list[Shard]] = defaultdict(list)
         self.label_parts: dict[int, set[int]] = defaultdict(set)
         self.counts: Counter[str] = Counter()
-        self.entries = self.unreadable = 0
+        self.files = 0
+        self.unreadable: set[str] = set()
         self.tasks_with_unreadable: set[int] = set()
         for task, outcome in enumerate(outcomes):
             self.shards[outcome.split] += outcome.shards
             self.counts.update(outcome.counts)
-            self.entries += outcome.entries
+            self.files += outcome.files
             for label, parts in outcome.label_parts.items():
                 self.label_parts[label].update(set(parts) - {NO_LABEL})
             for finding in outcome.findings:
                 report.add(finding)
                 if finding.kind == "unreadable":
-                    self.unreadable += 1
+                    self.unreadable.add(finding.file)
                     self.tasks_with_unreadable.add(task)
         self.splits = {split: sum(s.samples for s in own) for split, own in self.shards.items()}
 
@@ -147,16 +148,16 @@ def _finish(job: Job, layout: Layout, report: Report, tasks: int) -> None:
 
 
 def _rejection(totals: _Totals, max_bad_share: float) -> str | None:
-    bad, entries = totals.unreadable, totals.entries
-    if bad > max_bad_share * entries:
+    bad, files = len(totals.unreadable), totals.files
+    if bad > max_bad_share * files:
         return (
-            f"{bad / entries:.0%} of the input could not be read, which is more than "
+            f"{bad:,} of {files:,} files could not be read, which is more than "
             f"max_bad_share={max_bad_share}"
         )
     for split, samples in totals.splits.items():
         if not samples:
             return f"No sample of the {split} split is left"
-    return None if entries else "The source has none of the files that its lists name"
+    return None if files else "The source has none of the files that its lists name"
 
 
 def _add_notes(job: Job, layout: Layout, totals: _Totals, report: Report) -> None:
@@ -164,7 +165,7 @@ def _add_notes(job: Job, layout: Layout, totals: _Totals, report: Report) -> Non
     for axis in "xy":
         if turned := counts[f"{axis} up"]:
             report.note(f"samples turned from {axis} up to z up: {turned:,}")
-    if counts["z up"] and job.source.up_axis is None:
+    if counts["axis assumed"]:
         report.note("took z as the up axis; if it is not, pass up_axis=y or up_axis=x")
     if layout.expected and layout.expected != totals.splits and not job.config.cuts_tiles:
         whole = ", ".join(f"{count:,} {split}" for split, count in layout.expected.items())

@@ -103,9 +103,10 @@ def _cell(points: np.ndarray, labels: np.ndarray | None) -> Cell:
 
 def _say_facts(title: str, facts: dict[str, Any]) -> None:
     say(_printable(title))
+    width = max(map(len, facts)) + 1
     for key, value in facts.items():
         if value is not None:
-            say(_printable(f"  {key:<12} {f'{value:,}' if type(value) is int else value}"))
+            say(_printable(f"  {key:<{width}} {f'{value:,}' if type(value) is int else value}"))
 
 
 def _some_names(names: list[str]) -> str | None:

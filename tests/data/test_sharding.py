@@ -192,7 +192,7 @@ def test_bad_files_are_listed_and_the_rest_go_on(tmp_path):
 
 @pytest.mark.parametrize("mend", ["file", "share"])
 def test_too_many_bad_files_fail_the_job_until_mended(tmp_path, mend):
-    with pytest.raises(UserError, match=r"(?s)50% .* max_bad_share=0\.2.*b\.npy"):
+    with pytest.raises(UserError, match=r"(?s)1 of 2 files .* max_bad_share=0\.2.*b\.npy"):
         shard_files(tmp_path, {"a.npy": cloud(0), "b.npy": b"broken"})
     assert [finding["file"] for finding in findings(tmp_path / "shards")] == ["b.npy"]
     with pytest.raises(UserError, match="unfinished"):
@@ -203,13 +203,19 @@ def test_too_many_bad_files_fail_the_job_until_mended(tmp_path, mend):
         assert shard_files(tmp_path, {}, max_bad_share=0.5).splits == {"train": 1}
 
 
+def test_a_stack_counts_as_one_file_however_it_is_divided(tmp_path):
+    files = {"a.npy": np.ones((1000, 512, 3), np.float32).cumsum(axis=1), "b.h5": b"cut short"}
+    with pytest.raises(UserError, match="1 of 2 files"):
+        shard_files(tmp_path, files)
+
+
 def test_a_passing_outage_is_not_remembered(source, tmp_path):
     def while_unmounted(function, tasks):
         source.rename(tmp_path / "away")
         yield from map(function, tasks)
         (tmp_path / "away").rename(source)
 
-    with pytest.raises(UserError, match="100%"):
+    with pytest.raises(UserError, match="60 of 60 files"):
         write_shard_set(source, tmp_path / "shards", map_tasks=while_unmounted)
     assert write_shard_set(source, tmp_path / "shards").splits == {"train": 48, "test": 12}
 
