@@ -16,6 +16,7 @@ LABEL_NAMES = (
     *("semantic", "semanticlabel", "class", "classid", "scalarlabel"),
 )
 
+_LONGEST_NAME = 100
 _HEIGHTS = ("z", "elevation", "elev", "height", "altitude", "alt", "h")
 _GEOGRAPHIC = (("lon", "long", "lng", "longitude"), ("lat", "latitude"), _HEIGHTS)
 _AXIS_NAMES = (
@@ -69,7 +70,7 @@ XYZ = Columns((0, 1, 2), None, Units())
 @lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
     """`//X [m]` and `"x"` are both `x`."""
-    return re.sub(r"[\W_]", "", _UNIT_SUFFIX.sub("", name.strip().lower()))
+    return re.sub(r"[\W_]", "", _UNIT_SUFFIX.sub("", name.strip().lower()[:_LONGEST_NAME]))
 
 
 def find_axes(names: Sequence[str]) -> tuple[int, ...] | None:

@@ -11,7 +11,7 @@ from strumamba_dist.data.readers.contents import Source, check_claim, spans
 from strumamba_dist.errors import UserError
 
 _BLOCK_CHARACTERS = 1 << 20
-_LONGEST_HEADER = 1 << 20
+_USUAL_HEADER, _LONGEST_HEADER = 1 << 11, 1 << 20
 _BATCH_LINES = 1 << 16
 
 
@@ -48,24 +48,18 @@ def content_lines(source: Source) -> Iterator[str]:
 
 
 def header_words(file: BinaryIO) -> Iterator[list[str]]:
-    """The words of each line of a text header that binary data may follow."""
-    left = _LONGEST_HEADER
-    while line := _read_line(file, left):
-        left -= len(line)
-        if words := line.decode("utf-8-sig", errors="replace").split():
-            yield words
+    """The words of each line of a file's header. The position stays just after the last given."""
+    for size in (_USUAL_HEADER, _LONGEST_HEADER):
+        start = file.tell()
+        block = file.read(size)
+        lines = block.splitlines(keepends=True)
+        for line in lines[:-1] if len(block) == size else lines:
+            start += len(line)
+            if words := line.decode("utf-8-sig", errors="replace").split():
+                file.seek(start)
+                yield words
+        file.seek(start)
     raise UserError("the header has no end")
-
-
-def _read_line(file: BinaryIO, limit: int) -> bytes:
-    # The `readline` of fsspec's files takes no limit.
-    start = file.tell()
-    line = b""
-    while len(line) < limit and b"\n" not in line and (more := file.read(256)):
-        line += more
-    line = line[: line.find(b"\n") + 1 or None]
-    file.seek(start + len(line))
-    return line if len(line) < limit else b""
 
 
 def batches(lines: Iterator[str], count: int, what: str, most: int) -> Iterator[list[str]]:

@@ -55,6 +55,12 @@ class _StoredArray:
             check_claim(self._bytes, size - self._offset)
 
     def rows(self, span: slice) -> np.ndarray:
+        # In a compressed array, every seek backwards would decompress from the start again.
+        is_tall = len(self.shape) == 2 and self.shape[0] > self.shape[1]
+        if self._column_major and is_tall and self._stored > self._bytes:
+            size, count = self.dtype.itemsize, span.stop - span.start
+            starts = range(span.start * size, self._bytes, self.shape[0] * size)
+            return np.stack([self._values(start, count * size) for start in starts], axis=1)
         if self._column_major:
             return self._whole[span]
         row_bytes = self._bytes // self.shape[0]

@@ -139,7 +139,9 @@ def _finite_chunks(scan: Scan) -> Iterator[Cloud]:
                 yield held
             held, cloud.dropped, dropped = cloud, dropped, 0
     if not held:
-        raise UserError(f"none of its {dropped:,} points is finite" if dropped else "no points")
+        raise UserError(
+            f"none of its {dropped:,} points is finite" if dropped else "it has no points"
+        )
     held.dropped += dropped
     yield held
 

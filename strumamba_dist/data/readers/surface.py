@@ -6,8 +6,9 @@ from strumamba_dist.data.readers.contents import Mesh, Piece
 from strumamba_dist.errors import UserError
 
 
+@np.errstate(invalid="ignore", over="ignore")  # faces that are not finite are left out
 def sample_surface(mesh: Mesh, count: int) -> Piece:
-    """`count` points, uniform by area and the same on every call; none if there is no area."""
+    """`count` points, uniform by area and the same on every call."""
     # Axis-major (3, t) arrays make every step below a pass over contiguous memory.
     vertices = np.ascontiguousarray(mesh.vertices.T, dtype=np.float64)
     origins, seconds, thirds = (vertices.take(corner, axis=1) for corner in mesh.triangles.T)

@@ -47,7 +47,7 @@ class _Rows:
         """One call for lines that hold nothing but rows; None for any others."""
         delimiter, notation = self._table.delimiter, self._table.notation
         text = "\n".join(lines)
-        if not text.strip() or any(mark in text for mark in '"#%/'):
+        if not text.strip() or any(mark in text for mark in ('"', "#", "%", "//")):
             return None
         if self._width != self._table.width or max(self._chosen) >= self._table.cells:
             return None
@@ -80,7 +80,9 @@ class _Rows:
             return None
         if table.claimed is not None and (count := count_of(cells)) is not None:
             self._check_count()  # a PTS file's next scan, which may have other columns
-            self._claimed, self._held, self._width = count, 0, None
+            self._claimed, self._held = count, 0
+            if table.columns.label is None:
+                self._width = None
             return None
         if table.names and cells[: len(table.names)] == table.names:
             return None

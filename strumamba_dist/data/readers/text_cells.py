@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 from strumamba_dist.errors import UserError
 
-COMMENT = re.compile(r'\s*"?(?:#(?!N/A)|//|%)+')
+_CELL_ERROR = r"N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?"  # a spreadsheet's, after its "#"
+COMMENT = re.compile(rf'\s*"?(?:#(?!{_CELL_ERROR})|//|%)+')
 
-_TRAILING_COMMENT = re.compile(r"\s(?:#(?!N/A)|//).*")
+_TRAILING_COMMENT = re.compile(rf"\s(?:#(?!{_CELL_ERROR})|//).*")
 _GROUP_MARKS = " '’\u00a0\u202f"
 _NUMBER = re.compile(
-    rf"[-+−]?(?:(?:[0-9]+(?:[.,{_GROUP_MARKS}][0-9]{{2,3}})*(?:[.,][0-9]*)?|[.,][0-9]+)"
+    rf"[-+−]?(?:(?:[0-9]+(?:[.,{_GROUP_MARKS}][0-9]{{3}})*(?:[.,][0-9]*)?|[.,][0-9]+)"
     r"(?:[ed][-+−]?[0-9]+)?(?<!,)|nan|inf|infinity)",
     re.IGNORECASE,
 )
 _MISSING = re.compile(
-    r"|-+|—|–|n/?a|#n/a|null|none|[-+]?(?:nan\(\w*\)|1\.#(?:qnan|snan|ind|inf)0*)", re.IGNORECASE
+    rf"|-+|—|–|n/?a|null|none|#(?:{_CELL_ERROR})|[-+]?(?:nan\(\w*\)|1\.#(?:[qs]nan|ind|inf)0*)",
+    re.IGNORECASE,
 )
 _AMBIGUOUS = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GROUPED = {

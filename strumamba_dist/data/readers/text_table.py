@@ -1,8 +1,9 @@
 """Work out a text table's delimiter, header and columns from its first lines."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from itertools import islice, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from strumamba_dist.data.readers.columns import Columns, choose_columns, find_axes, names_an_axis
@@ -19,9 +20,8 @@ from strumamba_dist.data.readers.text_cells import (
 from strumamba_dist.errors import UserError
 
 _DELIMITERS = (";", "\t", "|", ",", None)
-_SAMPLE_ROWS = 24
-_NOTATION_ROWS = 2000
-_THREE_NUMBERS = re.compile(r"(?:[^0-9]*+[0-9]++){3}")
+_SAMPLE, _LONG_SAMPLE = 24, 1000  # lines
+_DIGITS = re.compile("[0-9]+|nan|NaN")
 
 
 class Table(NamedTuple):
@@ -42,9 +42,9 @@ def find_table(lines: list[str], options: ReadOptions) -> Table:
     first_row = next(
         index for index, line in enumerate(lines) if _is_data(line, delimiter, numeric)
     )
-    if _is_numbered_header(split(lines[first_row], delimiter), rows):
-        numeric = numeric[1:] if lines[first_row].startswith(delimiter or "0") else numeric
-        rows = [row for row in rows if row != split(lines[first_row], delimiter)]
+    if _is_numbered_header(top := split(lines[first_row], delimiter), rows):
+        numeric = numeric if top[0] else numeric[1:]  # the unnamed column is pandas' index
+        rows = [row for row in rows if row != top]
         names, first_row = None, first_row + 1
     else:
         names = _find_names(lines[:first_row], delimiter, width, options)
@@ -63,25 +63,38 @@ def find_table(lines: list[str], options: ReadOptions) -> Table:
 
 def _typical_rows(lines: list[str]) -> tuple[str | None, list[list[str]]]:
     """The delimiter that finds the most numbers in rows of one length, and those rows."""
-    likely = (line for line in lines if _THREE_NUMBERS.match(line) and not COMMENT.match(line))
-    for sample_size in (_SAMPLE_ROWS, 40 * _SAMPLE_ROWS):  # a long preamble may be full of digits
-        sample = list(islice(likely, sample_size))
+    # A PTS file's scans, each after its count line, may differ in their columns.
+    counts = [index for index, line in enumerate(lines[:_LONG_SAMPLE]) if line.strip().isdigit()]
+    first_scan = lines[counts[0] : counts[1]] if counts[1:] else lines
+    # The second try is for a long preamble that is full of digits.
+    for candidates, size in ((first_scan, _SAMPLE), (lines, _LONG_SAMPLE)):
+        sample = list(islice(filter(_may_hold_three_numbers, candidates), size))
         text = "".join(sample)
-        best: tuple[int, str | None, list[list[str]]] = (0, None, [])
-        for delimiter in _DELIMITERS:
-            if delimiter and delimiter not in text:
-                continue
-            rows = [split(line, delimiter) for line in sample]
-            numbers: Counter[int] = Counter()
-            counted = [(row, sum(map(is_number, row))) for row in rows]
-            for row, count in counted:
-                numbers[len(row)] += count if count >= 3 else 0
-            for length, total in numbers.items():
-                if total > best[0]:
-                    best = total, delimiter, [r for r, n in counted if len(r) == length and n >= 3]
-        if best[0]:
-            return best[1:]
+        readings = (_reading(sample, mark) for mark in _DELIMITERS if (mark or "") in text)
+        _, delimiter, rows = max(readings, key=itemgetter(0))
+        if rows:
+            return delimiter, rows
     raise UserError("found no rows of three or more numbers")
+
+
+def _may_hold_three_numbers(line: str) -> bool:
+    return len(_DIGITS.findall(line)) >= 3 and not COMMENT.match(line)
+
+
+def _reading(lines: list[str], delimiter: str | None) -> tuple[float, str | None, list[list[str]]]:
+    """How many numbers this delimiter explains in rows of one length, and those rows."""
+    scores: defaultdict[int, float] = defaultdict(float)
+    rows = defaultdict(list)
+    for line in lines:
+        cells = split(line, delimiter)
+        words = [len(cell.split()) for cell in cells if is_number(cell)]
+        if len(words) >= 3:
+            rows[len(cells)].append(cells)
+            # Between tabs, `1 234` is one number. Between commas, it is likelier the halves
+            # of two with decimal commas.
+            scores[len(cells)] += sum(n**-2 for n in words) if delimiter == "," else sum(words)
+    length = max(scores, key=scores.__getitem__, default=0)
+    return scores[length], delimiter, rows[length]
 
 
 def _trimmed_length(cells: list[str]) -> int:
@@ -98,7 +111,9 @@ def _is_data(line: str, delimiter: str | None, numeric: list[int]) -> bool:
     fractions = sum(is_number(cell) and not cell.isdigit() for cell in values)
     if len(values) >= 3 and words <= 1 and sum(map(is_number, values)) >= 2:
         return not is_text(values[0]) or fractions >= 2
-    return (len(values) >= 3 and not words and any(values)) or (fractions >= 2 and words <= 1)
+    return (len(values) >= 3 and not words and any(map(is_number, values))) or (
+        fractions >= 2 and words <= 1
+    )
 
 
 def _is_numbered_header(cells: list[str], rows: list[list[str]]) -> bool:
@@ -121,14 +136,18 @@ def _find_names(
         comment = COMMENT.match(line)
         if comment and '"' not in comment[0]:
             line = line[comment.end() :].rpartition(":")[2]
-        names = _split_names(line, delimiter)
-        if not find_axes(names):
+        names, is_delimited = _split_names(line, delimiter)
+        axes = find_axes(names)
+        if not axes:
             if len(names) == width and all(names[1:]) and not comment and unknown is None:
                 unknown = names
-            continue
-        if len(names) == width or (len(names) > width and delimiter and not comment):
+        elif len(names) == width and (is_delimited or not delimiter or 0 in axes):
             return names
-        if not comment and not options.xyz_columns and all(map(_is_name, names)):
+        elif comment or options.xyz_columns:
+            continue
+        elif len(names) > width and is_delimited:  # the last columns are empty so far
+            return names
+        elif is_delimited or not _may_be_title(axes, len(names), width, delimiter):
             raise UserError(
                 f"line {number} names {len(names)} columns but the rows have {width}; "
                 "mend the header, or choose with the option xyz_columns"
@@ -143,17 +162,20 @@ def _find_names(
     return unknown if asked_by_name or must_be_header else None
 
 
-def _is_name(word: str) -> bool:
-    return not word.endswith((":", ",", "."))
+def _may_be_title(axes: tuple[int, ...], words: int, width: int, delimiter: str | None) -> bool:
+    """Such as "The x y z of the north wall", which agrees with reading the first three columns."""
+    in_order = axes == tuple(range(axes[0], axes[0] + 3))
+    return in_order and (delimiter is not None or width == 3 or (words > width and not axes[0]))
 
 
-def _split_names(line: str, delimiter: str | None) -> list[str]:
+def _split_names(line: str, delimiter: str | None) -> tuple[list[str], bool]:
+    """The names, and whether more than blanks parts them. It need not be what parts the rows."""
     if delimiter is None or delimiter not in line:
         delimiter = next((mark for mark in ";\t|," if mark in line), None)
     if delimiter is None and '"' not in line:
-        line = re.sub(r"\s+(?=[(\[])", "", line)  # "X [m]" is one name
+        line = re.sub(r"(?<!\s)\s++(?=[(\[])", "", line)  # "X [m]" is one name
     names = split(line, delimiter)
-    return names[: _trimmed_length(names)]
+    return names[: _trimmed_length(names)], delimiter is not None
 
 
 def _refuse_row_numbers(rows: list[list[str]], numeric: list[int]) -> None:
@@ -180,6 +202,6 @@ def _notation(
     if "," not in text or (delimiter == "," and '"' not in text):
         return Notation()
     marked = (line for line in lines if ("," in line or "." in line) and not COMMENT.match(line))
-    rows = (split(line, delimiter) for line in islice(marked, _NOTATION_ROWS))
+    rows = (split(line, delimiter) for line in islice(marked, _LONG_SAMPLE))
     cells = (row[index] for row in rows for index in columns.xyz if index < len(row))
     return find_notation(filter(is_number, cells), delimiter)
