@@ -37,7 +37,7 @@ def kernel_facts(
     yield from compile_workload("128 x 64 tokens", partial(scan, 128, 64), capability)
     yield from compile_workload("1 x 65,536 tokens", partial(scan, 1, 65536), capability)
     yield from compile_workload("1,024 points", partial(point_workload, 1024), capability)
-    yield from compile_workload("65,536 points", partial(_sampling_workload, 65536), capability)
+    yield from compile_workload("65,536 points", partial(sampling_workload, 65536), capability)
 
 
 def facts_table(facts: list[KernelFacts]) -> Table:
@@ -70,12 +70,19 @@ def scan_workload(
     kernel.backward(y, h_last, entering, *inputs, reverse=False, allow_tf32=dtype.itemsize == 2)
 
 
+def sampling_workload(points: int, count: int = 64) -> None:
+    """Launch farthest-point sampling on meta tensors."""
+    from strumamba_dist.ops.sampling import kernel
+
+    kernel.farthest_points(_meta(128, points, 3), count)
+
+
 def point_workload(points: int, queries: int = 64, k: int = 32) -> None:
     """Launch the kernels that cut a cloud into patches and compare patches, on meta tensors."""
     from strumamba_dist.ops.chamfer import kernel as chamfer
     from strumamba_dist.ops.neighbours import kernel as neighbours
 
-    _sampling_workload(points, queries)
+    sampling_workload(points, queries)
     neighbours.nearest_neighbours(_meta(128, queries, 3), _meta(128, points, 3), k)
     patches = _meta(128 * queries, k, 3)
     distance, matches = chamfer.forward(patches, patches)
@@ -134,12 +141,6 @@ def _read_facts(kernel: Any, case: str, cuobjdump: str) -> KernelFacts:
     registers, stack = map(int, re.findall(r"REG:(\d+) STACK:(\d+)", dump)[0])
     loops = instructions_per_exponential(dump)
     return KernelFacts(kernel.name, case, registers, stack, kernel.metadata.shared, loops)
-
-
-def _sampling_workload(points: int, count: int = 64) -> None:
-    from strumamba_dist.ops.sampling import kernel
-
-    kernel.farthest_points(_meta(128, points, 3), count)
 
 
 def _meta(*shape: int) -> torch.Tensor:

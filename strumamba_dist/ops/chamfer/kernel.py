@@ -72,8 +72,8 @@ def chamfer_forward(predicted_ptr, target_ptr, parts_ptr, matches_ptr, n, m, BLO
     own = load_points(own_ptr, index[None, :], count)
     best = tl.full((BLOCK,), LARGEST_INT, tl.int32)
     match = tl.zeros((BLOCK,), tl.int32)
-    for start in range(0, other_count, BLOCK):
-        other_index = start + tl.arange(0, BLOCK)[:, None]
+    for start in range(0, other_count, BLOCK // 2):
+        other_index = start + tl.arange(0, BLOCK // 2)[:, None]
         keys = distance_key(own, load_points(other_ptr, other_index, other_count))
         keys = tl.where(other_index < other_count, keys, LARGEST_INT)
         nearest = tl.min(keys, 0)
@@ -114,8 +114,8 @@ def chamfer_backward(
     match = tl.load(own_matches_ptr + index, mask=index < count, other=0)
     match_x, match_y, match_z = load_points(other_ptr, match, other_count)
     dx, dy, dz = (x - match_x) / count, (y - match_y) / count, (z - match_z) / count
-    for start in range(0, other_count, BLOCK):
-        other_index = start + tl.arange(0, BLOCK)[:, None]
+    for start in range(0, other_count, BLOCK // 2):
+        other_index = start + tl.arange(0, BLOCK // 2)[:, None]
         other_x, other_y, other_z = load_points(other_ptr, other_index, other_count)
         theirs = tl.load(other_matches_ptr + other_index, mask=other_index < other_count, other=-1)
         pulls = theirs.to(tl.int32) == index[None, :]

@@ -28,7 +28,7 @@ from strumamba_dist.ops.scan.tiles import (
 
 
 @triton.jit
-def _store_channel_sums(pointer, products, STATES: tl.constexpr, PRECISION: tl.constexpr):
+def _store_channel_sums(pointer, offset, products, STATES: tl.constexpr, PRECISION: tl.constexpr):
     """Sum a (states, channels) tile over its channels, which lie across the lanes."""
     state = tl.arange(0, products.shape[0])[:, None]
     if products.shape[0] == 16:
@@ -37,7 +37,7 @@ def _store_channel_sums(pointer, products, STATES: tl.constexpr, PRECISION: tl.c
         sums = tl.dot(even + odd, tl.full((32, 1), 1.0, tl.float32), input_precision=PRECISION)
     else:
         sums = tl.sum(products, 1, keep_dims=True)
-    tl.store(pointer + state, sums, mask=state < STATES)
+    tl.store(pointer + (offset + state), sums, mask=state < STATES)
 
 
 @triton.jit(do_not_specialize=["tokens", "chunk_length"])
@@ -108,7 +108,7 @@ def scan_backward(
         x = read(x_ptr + (t * X_STRIDE + channel), has_channel)
         dy = read(dy_ptr + (t * DY_STRIDE + channel), has_channel)
         delta = read(delta_ptr + here, has_channel)
-        B, C = read_pairs(BC_ptr + t * 2 * STATES, STATES, BLOCK_STATES)
+        B, C = read_pairs(BC_ptr, t, STATES, BLOCK_STATES)
         kept = tl.exp2(delta * rate) * h
         h = kept + B * (delta * x)
         # The sum over s >= t is the total, which the next pass adds, less this one over s < t.
@@ -118,7 +118,7 @@ def scan_backward(
         elapsed += delta
         dA += term * (elapsed * dy)
         running += tl.sum(rate * term, 0, keep_dims=True) * (dy * LN_2)
-        _store_channel_sums(dC_ptr + t * parts_stride, h * dy, STATES, PRECISION)
+        _store_channel_sums(dC_ptr, t * parts_stride, h * dy, STATES, PRECISION)
     if skip_ptr is not None:
         tl.store(d_skip_parts_ptr + row * CHANNELS + channel, d_skip, mask=has_channel)
     tl.debug_barrier()
@@ -136,7 +136,7 @@ def scan_backward(
         x = read(x_ptr + (t * X_STRIDE + channel), has_channel)
         dy = read(dy_ptr + (t * DY_STRIDE + channel), has_channel)
         delta = read(delta_ptr + here, has_channel)
-        B, C = read_pairs(BC_ptr + t * 2 * STATES, STATES, BLOCK_STATES)
+        B, C = read_pairs(BC_ptr, t, STATES, BLOCK_STATES)
         d_delta = read(d_delta_sums_ptr + here, has_channel)
         u = delta * x
         g *= tl.exp2(pending * rate)
@@ -153,7 +153,7 @@ def scan_backward(
         write(dx_ptr + here, dx, has_channel, DIRECTION > 0)
         d_delta += running + du * x
         tl.store(d_delta_ptr + here, d_delta, mask=has_channel)
-        _store_channel_sums(dB_ptr + t * parts_stride, g * u, STATES, PRECISION)
+        _store_channel_sums(dB_ptr, t * parts_stride, g * u, STATES, PRECISION)
 
     tl.store(dA_parts_ptr + (row * DIRECTIONS + DIRECTION) * size + tile, dA, mask=in_tile)
     if dh0_ptr is not None:

@@ -58,7 +58,7 @@ def chunk_inflows(
             t = nth(step, length, (direction != REVERSE) == ADJOINT)
             value = read(values_ptr + (t * VALUES_STRIDE + channel), has_channel)
             delta = read(delta_ptr + (t * CHANNELS + channel), has_channel)
-            B, C = read_pairs(BC_ptr + t * 2 * STATES, STATES, BLOCK_STATES)
+            B, C = read_pairs(BC_ptr, t, STATES, BLOCK_STATES)
             if ADJOINT:
                 inflow += tl.exp2((to_exit + delta) * rate) * (C * value)
             else:

@@ -57,7 +57,7 @@ def scan_forward(
             t = nth(step, length, direction != REVERSE)
             x = read(x_ptr + (t * X_STRIDE + channel), has_channel)
             delta = read(delta_ptr + (t * CHANNELS + channel), has_channel)
-            B, C = read_pairs(BC_ptr + t * 2 * STATES, STATES, BLOCK_STATES)
+            B, C = read_pairs(BC_ptr, t, STATES, BLOCK_STATES)
             h = tl.exp2(delta * rate) * h + B * (delta * x)
             y = tl.sum(C * h, 0, keep_dims=True)
             if skip_ptr is not None and direction == 0:

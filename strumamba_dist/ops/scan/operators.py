@@ -78,8 +78,8 @@ def _differentiate(ctx: Any, dy: Tensor | None, dh_last: Tensor | None, _: None)
     x, A = inputs[0], inputs[2]
     dy = x.new_zeros(x.shape) if dy is None else dy
     dh_last = A.new_zeros(x.shape[0], *A.shape[1:]) if dh_last is None else dh_last
-    present = iter(scan_backward(dy, dh_last, entering, *inputs, *ctx.options))
-    dx, d_delta, dA, dBC, dh0, d_skip = (t if t is None else next(present) for t in inputs)
+    dx, d_delta, dA, dBC, *optional = scan_backward(dy, dh_last, entering, *inputs, *ctx.options)
+    dh0, d_skip = (None if tensor is None else optional.pop(0) for tensor in inputs[4:])
     return dx, d_delta, dA, dBC.mT, dh0, d_skip, None, None, None
 
 

@@ -55,10 +55,10 @@ def read(pointers, mask):
 
 
 @triton.jit
-def read_pairs(pointer, STATES: tl.constexpr, BLOCK_STATES: tl.constexpr):
-    """Read one token's interleaved B and C, a value per lane, and return them as two columns."""
+def read_pairs(pointer, t, STATES: tl.constexpr, BLOCK_STATES: tl.constexpr):
+    """Read token t's interleaved B and C, a value per lane, and return them as two columns."""
     offset = tl.arange(0, 2 * BLOCK_STATES)
-    pairs = read(pointer + offset, offset < 2 * STATES)
+    pairs = read(pointer + (t * 2 * STATES + offset), offset < 2 * STATES)
     return tl.split(tl.reshape(pairs, (BLOCK_STATES, 1, 2)))
 
 

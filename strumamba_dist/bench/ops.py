@@ -1,0 +1,163 @@
+"""Benchmark each op beside its baseline. A row is timed only after its results agree."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from strumamba_dist import ops
+from strumamba_dist.bench import plain
+from strumamba_dist.bench.rows import Row, comparison_rows
+from strumamba_dist.bench.timing import time_contenders
+
+OURS, PLAIN, MAMBA = "strumamba", "plain PyTorch", "mamba-ssm"
+STATES = 16
+# batch, tokens, channels
+GPU_SCANS = [
+    (batch, tokens, 768)
+    for batch, tokens in [(128, 26), (128, 64), (32, 128), (32, 512), (8, 4096), (1, 65536)]
+]
+CPU_SCANS = [(32, 26, 192), (32, 64, 192), (1, 4096, 192)]
+# batch, points, patches
+GPU_CLOUDS = [(128, 1024, 64), (128, 2048, 128)]
+CPU_CLOUDS = [(32, 1024, 64)]
+PATCH_POINTS = 32
+MASKED_SHARE = 0.6
+# 132 multiprocessors, 16 a clock each, at 1.755 GHz.
+HOPPER_EXPONENTIALS_PER_SECOND = 3.7e12
+
+Results = Sequence[Tensor]
+
+
+def op_rows(device: torch.device, rounds: int = 15) -> Iterator[Row]:
+    """Yield the rows of every op at the shapes that matter on `device`."""
+    on_gpu = device.type == "cuda"
+    for shape in GPU_SCANS if on_gpu else CPU_SCANS:
+        yield from scan_rows(*shape, device, rounds)
+    for batch, points, patches in GPU_CLOUDS if on_gpu else CPU_CLOUDS:
+        yield from sampling_rows(batch, points, patches, device, rounds)
+        yield from neighbour_rows(batch, points, patches, device, rounds)
+        yield from chamfer_rows(batch * int(patches * MASKED_SHARE), device, rounds)
+
+
+def scan_rows(
+    batch: int, tokens: int, channels: int, device: torch.device, rounds: int
+) -> Iterator[Row]:
+    """One direction, from a zero state since mamba-ssm takes no other; bf16 on a GPU."""
+    on_gpu = device.type == "cuda"
+    dtype = torch.bfloat16 if on_gpu else torch.float32
+    generator = torch.Generator(device).manual_seed(0)
+    randn = partial(torch.randn, generator=generator, device=device, dtype=dtype)
+    x, dy, logits = randn(3, batch, tokens, channels)
+    B, C = randn(2, batch, tokens, STATES)
+    A = -1 - 15 * torch.rand(STATES, channels, generator=generator, device=device)
+    inputs = x, F.softplus(logits) / tokens, A, B, C
+    h0 = A.new_zeros(batch, STATES, channels)
+
+    def ours(*tensors: Any, backend: ops.Backend = "auto") -> Tensor:
+        x, delta, A, B, C = tensors
+        return ops.structural_scan(x, delta, A, B, C, None, backend=backend)[0]
+
+    # Each contender's function, inputs and cotangent.
+    scans: dict[str, tuple[Callable[..., Tensor], Results, Tensor]] = {OURS: (ours, inputs, dy)}
+    if not on_gpu:
+        scans[PLAIN] = (lambda *tensors: partial(plain.plain_scan, h0=h0)(*tensors)[0], inputs, dy)
+    elif selective_scan := _installed_mamba_scan():
+        # It gets its own layout, tokens last, prepared outside the timing.
+        scans[MAMBA] = (selective_scan, [t.mT.contiguous() for t in inputs], dy.mT.contiguous())
+
+    want = _with_gradients(partial(ours, backend="torch"), inputs, dy)
+    for name, scan in scans.items():
+        got = [t.mT if name == MAMBA else t for t in _with_gradients(*scan)]
+        _check(f"{name}'s scan", got, want, limit=3e-2 if on_gpu else 1e-3)
+
+    shape = f"{batch} x {tokens} x {channels} x {STATES}, {str(dtype).removeprefix('torch.')}"
+    forward = {name: partial(scan, *tensors) for name, (scan, tensors, _) in scans.items()}
+    both = {name: partial(_with_gradients, *scan) for name, scan in scans.items()}
+    for work, calls, passes in ("scan forward", forward, 1), ("scan forward + backward", both, 3):
+        timings = time_contenders(calls, device, rounds)
+        floor = _exponential_floor(passes * x.numel() * STATES, device)
+        yield from comparison_rows(work, shape, timings, MAMBA if on_gpu else PLAIN, device, floor)
+
+
+def sampling_rows(
+    batch: int, points: int, count: int, device: torch.device, rounds: int
+) -> list[Row]:
+    """Farthest-point sampling of `count` in `points`."""
+    clouds = _clouds(batch, points, device)
+    calls = {
+        OURS: partial(ops.farthest_points, clouds, count),
+        PLAIN: partial(plain.plain_farthest_points, clouds, count),
+    }
+    _check("sampling", [calls[OURS]()], [calls[PLAIN]()], limit=0)
+    timings = time_contenders(calls, device, rounds)
+    return comparison_rows("sampling", f"{batch} x {count} of {points}", timings, PLAIN, device)
+
+
+def neighbour_rows(
+    batch: int, points: int, queries: int, device: torch.device, rounds: int
+) -> list[Row]:
+    """A patch of nearest neighbours for each of `queries` in `points`."""
+    clouds = _clouds(batch, points, device)
+    arguments = clouds[:, :queries].contiguous(), clouds, PATCH_POINTS
+    calls = {
+        OURS: partial(ops.nearest_neighbours, *arguments),
+        PLAIN: partial(plain.plain_neighbours, *arguments),
+    }
+    # The baseline orders ties as it likes, so compare distances.
+    squares = plain.pairwise_squares(*arguments[:2])
+    got, want = ([squares.gather(2, call())] for call in calls.values())
+    _check("neighbours", got, want, limit=0)
+    shape = f"{batch} x {queries} in {points}, k = {PATCH_POINTS}"
+    timings = time_contenders(calls, device, rounds)
+    return comparison_rows("neighbours", shape, timings, PLAIN, device)
+
+
+def chamfer_rows(patches: int, device: torch.device, rounds: int) -> list[Row]:
+    """The Chamfer distance of `patches` pairs, and its gradients."""
+    pair = _clouds(2 * patches, PATCH_POINTS, device).chunk(2)
+    ones = torch.ones(patches, device=device)
+    calls = {
+        OURS: partial(_with_gradients, ops.chamfer_distance, pair, ones),
+        PLAIN: partial(_with_gradients, plain.plain_chamfer, pair, ones),
+    }
+    _check("Chamfer distance", calls[OURS](), calls[PLAIN](), limit=1e-5)
+    shape = f"{patches} x {PATCH_POINTS} x {PATCH_POINTS}"
+    timings = time_contenders(calls, device, rounds)
+    return comparison_rows("Chamfer forward + backward", shape, timings, PLAIN, device)
+
+
+def _installed_mamba_scan() -> Callable[..., Tensor] | None:
+    try:
+        from mamba_ssm.ops.selective_scan_interface import selective_scan_fn
+    except ImportError:
+        return None
+    return selective_scan_fn
+
+
+def _exponential_floor(exponentials: int, device: torch.device) -> float | None:
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) != (9, 0):
+        return None
+    return exponentials / HOPPER_EXPONENTIALS_PER_SECOND
+
+
+def _clouds(batch: int, points: int, device: torch.device) -> Tensor:
+    """Points on a 1/256 grid, as real data is: distances are exact in any order of summing."""
+    generator = torch.Generator(device).manual_seed(0)
+    return torch.randint(-256, 256, (batch, points, 3), generator=generator, device=device) / 256
+
+
+def _with_gradients(function: Callable[..., Tensor], inputs: Results, cotangent: Tensor) -> Results:
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    output = function(*leaves)
+    return output.detach(), *torch.autograd.grad(output, leaves, cotangent)
+
+
+def _check(work: str, got: Results, want: Results, limit: float) -> None:
+    for index, (result, expected) in enumerate(zip(got, want, strict=True)):
+        error = ((result.float() - expected.float()).norm() / expected.float().norm()).item()
+        if not error <= limit:
+            raise RuntimeError(f"{work} is wrong: result {index} is off by {error:.2g} of its norm")

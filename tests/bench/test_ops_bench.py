@@ -1,0 +1,97 @@
+import json
+
+import pytest
+import torch
+from rich.console import Console
+
+from strumamba_dist import ops
+from strumamba_dist.bench import ops as bench
+from strumamba_dist.bench.kernel_report import (
+    KernelFacts,
+    facts_table,
+    instructions_per_exponential,
+)
+from strumamba_dist.bench.rows import comparison_rows, rows_table, write_rows
+from strumamba_dist.bench.timing import Timing, time_contenders
+
+CPU = torch.device("cpu")
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def rendered(table):
+    console = Console(width=200)
+    with console.capture() as capture:
+        console.print(table)
+    return capture.get()
+
+
+@pytest.fixture
+def small_shapes(monkeypatch):
+    for kind in ("CPU", "GPU"):
+        monkeypatch.setattr(bench, f"{kind}_SCANS", [(2, 5, 8)])
+        monkeypatch.setattr(bench, f"{kind}_CLOUDS", [(2, 40, 4)])
+
+
+def test_contenders_warm_up_and_then_take_turns():
+    calls = []
+    contenders = {name: lambda name=name: calls.append(name) for name in "ab"}
+    assert time_contenders(contenders, CPU, rounds=3, warmup=2).keys() == {"a", "b"}
+    assert "".join(calls) == "aabb" + "ababab"
+
+
+def test_an_outlier_moves_neither_median_nor_spread():
+    assert Timing.of([1, 2, 3, 4, 500]) == Timing(median=3, spread=2)
+
+
+def test_ratio_is_above_one_when_faster():
+    timings = {"ours": Timing(0.002, 0), "theirs": Timing(0.006, 0)}
+    rows = comparison_rows("work", "1", timings, "theirs", CPU)
+    assert [row.baseline_ratio for row in rows] == [3, 1]
+    assert "3.00x" in rendered(rows_table(rows))
+
+
+def test_an_absent_baseline_is_reported_and_not_estimated(tmp_path):
+    rows = comparison_rows("work", "1", {"ours": Timing(0.002, 0)}, "theirs", CPU)
+    write_rows(rows, tmp_path / "rows.jsonl")
+    ours, theirs = map(json.loads, (tmp_path / "rows.jsonl").read_text().splitlines())
+    assert (ours["baseline_ratio"], theirs["status"], theirs["median"]) == (None, "absent", None)
+    assert torch.__version__.startswith(ours["versions"]["torch"])
+    assert "absent" in rendered(rows_table(rows))
+
+
+@pytest.mark.usefixtures("small_shapes")
+def test_every_op_is_timed_beside_a_baseline():
+    rows = list(bench.op_rows(DEVICE, rounds=2))
+    assert len({row.work for row in rows}) == 5
+    assert [row.implementation == bench.OURS for row in rows] == [True, False] * 5
+
+
+@pytest.mark.usefixtures("small_shapes")
+@pytest.mark.parametrize(
+    ("name", "spoil"),
+    [
+        ("structural_scan", lambda outputs: (1.1 * outputs[0], outputs[1])),
+        ("farthest_points", lambda picks: picks.flip(1)),
+        ("nearest_neighbours", lambda nearest: nearest.flip(2)),
+        ("chamfer_distance", lambda distance: distance * torch.nan),
+    ],
+)
+def test_a_wrong_result_is_never_timed(monkeypatch, name, spoil):
+    op = getattr(ops, name)
+    monkeypatch.setattr(ops, name, lambda *args, **options: spoil(op(*args, **options)))
+    with pytest.raises(RuntimeError, match="is wrong"):
+        list(bench.op_rows(CPU, rounds=2))
+
+
+def test_only_loops_with_exponentials_are_counted():
+    sass = """
+        /*0000*/ MUFU.EX2 R0, R0 ;
+        /*0010*/ @P0 BRA 0x30 ;
+        /*0020*/ MUFU.EX2 R1, R1 ;
+        /*0030*/ FFMA R2, R1, R2, R3 ;
+        /*0040*/ @P1 BRA 0x20 ;
+        /*0050*/ BRA 0x50;
+    """
+    facts = KernelFacts("scan", "case", 64, 0, 0, instructions_per_exponential(sass))
+    assert facts.per_exponential == (3.0,)
+    assert "3.0" in rendered(facts_table([facts]))
