@@ -13,6 +13,8 @@ from strumamba_dist.data.augment_config import AugmentConfig
 from strumamba_dist.data.loader import training_batches
 from strumamba_dist.data.picture import save_cloud_grid
 from strumamba_dist.data.samples import Samples
+from strumamba_dist.inference.point_model import PointModel
+from strumamba_dist.inference.probe import linear_probe
 from strumamba_dist.model.acceleration import FusedRegion
 from strumamba_dist.model.card import ModelCard
 from strumamba_dist.model.config import EncoderConfig
@@ -47,8 +49,11 @@ class PretrainTask(Task):
         objective: ObjectiveConfig,
         augment: AugmentConfig,
         samples: Samples,
+        probed: tuple[Samples, Samples] | None = None,
     ) -> None:
+        """`probed` are the samples that each review's linear probe is fitted to and scored on."""
         super().__init__()
+        self.probed = probed
         self.objective = objective
         self.samples = samples
         self.augmentation = Augmentation(augment, normalize=model.normalize)
@@ -90,9 +95,13 @@ class PretrainTask(Task):
 
     def review(self, context: ReviewContext) -> Review:
         review, config = Review(), self.encoder.config
+        if self.probed:
+            model = PointModel(self.encoder, self.exported()[1], bf16=False, graphs=False)
+            if scores := linear_probe(model, *self.probed, context.team):
+                review.metrics["probe_accuracy"] = scores.metrics["accuracy"]
         if context.rank:
             return review
-        count = max(2, _REVIEWED_POINTS // config.points)
+        count = max(2, _REVIEWED_POINTS // max(config.points, 1024))
         batch = next(
             training_batches(self.samples, seed=0, global_batch=count, points=config.points)
         )
