@@ -17,6 +17,13 @@ app = typer.Typer(
 
 Preset = Annotated[str, typer.Argument(help="A preset's name, or the path of a YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[key=value]...")]
+Model = Annotated[
+    str, typer.Argument(help="A folder, a URL, models:/NAME/VERSION or models:/NAME@ALIAS.")
+]
+Inputs = Annotated[
+    list[str],
+    typer.Argument(metavar="PATH... [key=value]...", help="Files, folders or shard sets."),
+]
 
 
 @app.command()
@@ -33,6 +40,64 @@ def pretrain(preset: Preset, overrides: Overrides = None) -> None:
     from strumamba_dist.jobs.pretrain import pretrain_command
 
     pretrain_command(preset, overrides or [])
+
+
+@app.command()
+def finetune(preset: Preset, overrides: Overrides = None) -> None:
+    """Train a classifier or a part segmenter from encoder=MODEL. The same command resumes."""
+    from strumamba_dist.jobs.finetune import finetune_command
+
+    finetune_command(preset, overrides or [])
+
+
+@app.command()
+def probe(model: Model, overrides: Overrides = None) -> None:
+    """Score a linear SVM on an encoder's frozen embeddings of data=PATH."""
+    from strumamba_dist.jobs.evaluate import probe_command
+
+    probe_command(model, overrides or [])
+
+
+@app.command()
+def evaluate(model: Model, overrides: Overrides = None) -> None:
+    """Score a finetuned model on data=PATH."""
+    from strumamba_dist.jobs.evaluate import evaluate_command
+
+    evaluate_command(model, overrides or [])
+
+
+@app.command()
+def embed(
+    model: Model,
+    inputs: Inputs,
+    output: Annotated[str, typer.Option("--output", "-o", help="An .npz file.")],
+) -> None:
+    """Write one vector for each cloud, as the arrays `keys` and `embeddings`."""
+    from strumamba_dist.jobs.embed import embed_command
+
+    embed_command(model, inputs, output)
+
+
+@app.command()
+def predict(
+    model: Model,
+    inputs: Inputs,
+    output: Annotated[
+        str, typer.Option("--output", "-o", help="A .csv, .json, .npz or .ply file, or FOLDER/.")
+    ],
+) -> None:
+    """Write each cloud's class, or each point's part."""
+    from strumamba_dist.jobs.predict import predict_command
+
+    predict_command(model, inputs, output)
+
+
+@app.command()
+def ablate(preset: Preset, overrides: Overrides = None) -> None:
+    """Pretrain and finetune a set of variants into one table. The same command resumes."""
+    from strumamba_dist.jobs.ablate import ablate_command
+
+    ablate_command(preset, overrides or [])
 
 
 @app.command()

@@ -1,7 +1,11 @@
 """The object that `strumamba_dist.load` returns."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from numbers import Integral
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,65 +13,269 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from strumamba_dist.errors import UserError
-from strumamba_dist.inference.canonical import canonical_points
+from strumamba_dist.inference.batches import batched, collect, stacks
+from strumamba_dist.inference.canonical import canonicalise
+from strumamba_dist.inference.clouds import Axis, InputCloud, checked_clouds
+from strumamba_dist.inference.names import numbers_of
+from strumamba_dist.inference.replays import Replays
+from strumamba_dist.model.acceleration import compile_regions
 from strumamba_dist.model.card import ModelCard
 from strumamba_dist.model.encoder import Encoder, pool_tokens
+from strumamba_dist.model.heads import Classifier, Segmenter, build_network
 from strumamba_dist.model.weights import load_strictly, read_model
+from strumamba_dist.ops.noise import stream_id, uniform
+
+MOST_TOKENS = 65_536
 
 # A batch holds about this many tokens: what fills a GPU, and what stays in a CPU's cache.
-_BATCH_TOKENS = {"cuda": 32_768, "cpu": 1_024}
+_GPU_BATCH_TOKENS, _CPU_BATCH_TOKENS = 32_768, 1_024
+_LABELLED_AT_ONCE = 32_768
+_VOTE_SCALES = (0.8, 1.25)
 
 
 class PointModel:
-    def __init__(self, encoder: Encoder, card: ModelCard) -> None:
-        self.encoder, self.card = encoder, card
+    def __init__(
+        self, encoder: Encoder, card: ModelCard, *, bf16: bool = True, graphs: bool = True
+    ) -> None:
+        """`bf16` (for `embed` alone) and `graphs` count only on a GPU."""
+        self.encoder, self.card, self.bf16 = encoder, card, bf16
+        self._replays = Replays() if graphs else None
+        self._compiled = False
 
     @classmethod
-    def from_folder(cls, folder: str, device: str | None = None) -> "PointModel":
+    def from_folder(cls, folder: str, device: str | None = None, *, bf16: bool = True) -> Self:
         card, tensors = read_model(folder)
         with torch.random.fork_rng([]):  # loading must not move the caller's random stream
-            encoder = Encoder(card.encoder)
-        load_strictly(encoder, tensors, folder)
-        encoder.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        return cls(encoder.eval().requires_grad_(False), card)
+            network = build_network(card)
+        load_strictly(network, tensors, folder)
+        return cls(network.to(chosen_device(device)).eval().requires_grad_(False), card, bf16=bf16)
 
     @property
     def device(self) -> torch.device:
         return next(self.encoder.parameters()).device
 
-    @torch.no_grad()
-    def embed(self, clouds: Iterable[ArrayLike], tokens: int | None = None) -> np.ndarray:
-        """Clouds, each (n, 3) with z up -> float32 (clouds, 2 * width).
+    def compile(self) -> Self:
+        """Fuse the network's kernels. Compiling takes a while, so it pays only in bulk work."""
+        compile_regions(self.encoder)
+        self._compiled = True
+        self._replays = self._replays and Replays()
+        return self
 
-        `tokens` sets the sequence length. The number of points read grows in proportion.
+    def embed(
+        self, clouds: Iterable[ArrayLike], tokens: int | None = None, *, up_axis: Axis = "z"
+    ) -> np.ndarray:
+        """Clouds, each (n, 3) -> float32 (clouds, 2 * width).
+
+        `tokens` sets the sequence length. The number of points drawn grows in proportion.
         """
-        config = self.card.encoder
-        tokens = config.tokens if tokens is None else tokens
-        if tokens < config.states:
-            raise UserError(f"tokens={tokens} is fewer than the model's {config.states} states")
-        embeddings = [torch.empty(0, 2 * config.width, device=self.device)]
-        for points in self._batches(clouds, tokens):
-            features = self.encoder(self.encoder.tokenize(points, tokens))
-            embeddings.append(pool_tokens(features.tokens))
-        return torch.cat(embeddings).cpu().numpy()
+        length = self._checked_tokens(tokens)
+        bf16 = self.bf16 and self.device.type == "cuda"
 
-    def _batches(self, clouds: Iterable[ArrayLike], tokens: int) -> Iterator[Tensor]:
-        config = self.card.encoder
-        points = max(config.patch_points, tokens * config.points // config.tokens)
-        size = max(1, _BATCH_TOKENS.get(self.device.type, 1) // tokens)
-        prepared = (
-            canonical_points(cloud[None].to(self.device), points, normalize=config.normalize)
-            for cloud in itertools.starmap(_checked, enumerate(clouds))
+        def pooled(points: Tensor) -> Tensor:
+            # Autocast's cache of cast weights would outlive a graph capture.
+            with torch.autocast(points.device.type, torch.bfloat16, bf16, cache_enabled=False):
+                return pool_tokens(
+                    self.encoder(self.encoder.tokenize(points, length)).tokens
+                ).float()
+
+        def embedded(batch: list[InputCloud]) -> Tensor:
+            points = self._model_input(stacks(batch, self.device), length)
+            return self._run(("embed", bf16), pooled, points, length)
+
+        with self._computing():
+            batches = self._batches(clouds, up_axis, length)
+            return collect(map(embedded, batches), 2 * self.card.encoder.width)
+
+    def predict(
+        self,
+        clouds: Iterable[ArrayLike],
+        tokens: int | None = None,
+        *,
+        up_axis: Axis = "z",
+        votes: int = 1,
+        category: str | Sequence[str] | None = None,
+    ) -> list[str] | list[np.ndarray]:
+        """A classifier gives each cloud's class name. A segmenter gives what `segment` does."""
+        if self.card.task == "segment":
+            if votes != 1:
+                raise UserError("votes is for classifiers, and this model segments")
+            return self.segment(clouds, tokens, up_axis=up_axis, category=category)
+        if category is not None:
+            raise UserError(f"category is for segmenters, and this is a {self.card.task} model")
+        probabilities = self.probabilities(clouds, tokens, up_axis=up_axis, votes=votes)
+        return [self.card.label_names[label] for label in probabilities.argmax(1)]
+
+    def probabilities(
+        self,
+        clouds: Iterable[ArrayLike],
+        tokens: int | None = None,
+        *,
+        up_axis: Axis = "z",
+        votes: int = 1,
+    ) -> np.ndarray:
+        """(clouds, classes), in the order of `card.label_names`.
+
+        With `votes`, the logits are the mean over that many resampled and stretched views.
+        """
+        network, length = self.encoder, self._checked_tokens(tokens)
+        if not isinstance(network, Classifier):
+            raise self._wrong_task("classes")
+        if not isinstance(votes, Integral) or votes < 1:
+            raise UserError(f"votes={votes} must be a whole number, at least 1")
+        logits = partial(network.logits, tokens=length)
+        stretches = _vote_stretches(votes).to(self.device)
+
+        def voted(batch: list[InputCloud]) -> Tensor:
+            raw = stacks(batch, self.device)
+            views = (self._model_input(raw, length, v) * stretches[v] for v in range(votes))
+            each = [self._run("classify", logits, points, length) for points in views]
+            return torch.stack(each).mean(0).softmax(-1)
+
+        with self._computing():
+            batches = self._batches(clouds, up_axis, length)
+            return collect(map(voted, batches), len(self.card.label_names))
+
+    def segment(
+        self,
+        clouds: Iterable[ArrayLike],
+        tokens: int | None = None,
+        *,
+        up_axis: Axis = "z",
+        category: str | Sequence[str] | None = None,
+    ) -> list[np.ndarray]:
+        """For each cloud, int64 (n,) numbers in `card.part_names`; -1 for a non-finite point.
+
+        `category` names the kind of object: one for all the clouds, or one for each.
+        """
+        network, length = self.encoder, self._checked_tokens(tokens)
+        if not isinstance(network, Segmenter):
+            raise self._wrong_task("parts")
+        categories, parts = self._categories(category), []
+        miscount = UserError("category must be one name, or one for each cloud")
+        with self._computing():
+            for batch in self._batches(clouds, up_axis, length):
+                own = list(itertools.islice(categories, len(batch)))
+                if len(own) < len(batch):
+                    raise miscount
+                labelled = self._label_points(network, batch, own, length)
+                parts += map(_with_gaps, labelled, batch)
+        if isinstance(category, Iterable) and not isinstance(category, str) and list(categories):
+            raise miscount
+        return parts
+
+    def _label_points(
+        self, network: Segmenter, batch: list[InputCloud], categories: list[int], tokens: int
+    ) -> Iterator[np.ndarray]:
+        config, count = self.card.encoder, self._points(tokens)
+        raw = stacks(batch, self.device)
+        groups = [canonicalise(stack, count, normalize=config.normalize) for stack in raw]
+        own = torch.tensor(categories, device=self.device)
+        summary, positions = network.summarise(torch.cat([g.points for g in groups]), own, tokens)
+        sizes = [len(stack) for stack in raw]
+        for group, *known, kinds in zip(
+            groups, summary.split(sizes), positions.split(sizes), own.split(sizes), strict=True
+        ):
+            pieces = group.all_cells.split(max(1, _LABELLED_AT_ONCE // len(kinds)), 1)
+            labels = [network.head(*known, group.placed(p), kinds, None).argmax(-1) for p in pieces]
+            yield from torch.cat(labels, 1).cpu().numpy()
+
+    def _categories(self, category: str | Sequence[str] | None) -> Iterator[int]:
+        names = self.card.label_names
+        if category is None:
+            if len(names) > 1:
+                raise UserError(f"category= is required: one of {', '.join(names)}")
+            return itertools.repeat(0)
+        if isinstance(category, str) or not isinstance(category, Iterable):
+            return itertools.repeat(numbers_of([str(category)], names, "category")[0])
+        return iter(numbers_of(list(map(str, category)), names, "category"))
+
+    def _wrong_task(self, wanted: str) -> UserError:
+        return UserError(
+            f"this is a {self.card.task} model, with no head for {wanted}: "
+            "`strumamba finetune` trains one"
         )
-        while batch := list(itertools.islice(prepared, size)):
-            yield torch.cat(batch)
+
+    def _checked_tokens(self, tokens: int | None) -> int:
+        config = self.card.encoder
+        if tokens is None:
+            return config.tokens
+        most = max(MOST_TOKENS, config.tokens)
+        if not isinstance(tokens, Integral) or not config.states <= tokens <= most:
+            raise UserError(
+                f"tokens={tokens} must be a whole number from {config.states} "
+                f"(the model's states) to {most:,}"
+            )
+        return int(tokens)
+
+    def _points(self, tokens: int) -> int:
+        config = self.card.encoder
+        return max(config.patch_points, tokens * config.points // config.tokens)
+
+    def _batch_size(self, tokens: int) -> int:
+        on_gpu = self.device.type == "cuda"
+        return max(1, (_GPU_BATCH_TOKENS if on_gpu else _CPU_BATCH_TOKENS) // tokens)
+
+    def _batches(
+        self, clouds: Iterable[ArrayLike], up_axis: Axis, tokens: int
+    ) -> Iterator[list[InputCloud]]:
+        return batched(checked_clouds(clouds, up_axis), self._batch_size(tokens))
+
+    def _model_input(self, raw: list[Tensor], tokens: int, view: int = 0) -> Tensor:
+        count = self._points(tokens)
+
+        def drawn(clouds: Tensor) -> Tensor:
+            normalize = self.card.encoder.normalize
+            return canonicalise(clouds, count, normalize=normalize, view=view).points
+
+        # A graph for every input size would never be used twice, so only the model's own has one.
+        if not view and len(raw) == 1 and raw[0].shape[1] == count:
+            return self._run("canonical", drawn, raw[0], tokens)
+        return torch.cat([drawn(stack) for stack in raw])
+
+    def _run(
+        self, name: Hashable, function: Callable[[Tensor], Tensor], rows: Tensor, tokens: int
+    ) -> Tensor:
+        full = self._batch_size(tokens)
+        # A sequence that fills the GPU alone is not slowed by kernel launches.
+        if self._replays is None or not rows.is_cuda or full == 1:
+            return function(rows)
+        # Every size is compiled anew.
+        sizes = (1, full) if self._compiled else (1, max(1, full // 32), max(1, full // 4), full)
+        return self._replays.run((name, tokens), function, rows, sizes)
+
+    @contextmanager
+    def _computing(self) -> Iterator[None]:
+        """No gradients, none of the caller's autocast, and the model's GPU as the current one."""
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False), ExitStack() as stack:
+            if self.device.type == "cuda":
+                stack.enter_context(torch.cuda.device(self.device))
+            yield
 
 
-def _checked(index: int, cloud: ArrayLike) -> Tensor:
-    array = np.array(cloud, np.float64)
-    if array.ndim != 2 or array.shape[1] != 3:
-        raise UserError(f"cloud {index} has the shape {array.shape}: pass a list of (n, 3) arrays")
-    array = array[np.isfinite(array).all(1)]
-    if not len(array):
-        raise UserError(f"cloud {index} has no finite point")
-    return torch.from_numpy(array)
+def chosen_device(name: str | None) -> torch.device:
+    """By default, and for `auto`, a GPU if there is one."""
+    if name in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UserError(f"device={name} is not a device: try cpu, cuda or cuda:1") from None
+    if device.type == "cuda" and (device.index or 0) >= (gpus := torch.cuda.device_count()):
+        raise UserError(f"device={name}: this machine has {gpus} GPUs")
+    return device
+
+
+def _vote_stretches(votes: int) -> Tensor:
+    """(votes, 3) scales of the axes. The first view is the cloud as it is."""
+    low, high = _VOTE_SCALES
+    stretches = low + (high - low) * uniform(torch.arange(votes), stream_id("votes"), 3)
+    stretches[0] = 1
+    return stretches
+
+
+def _with_gaps(labels: np.ndarray, cloud: InputCloud) -> np.ndarray:
+    if cloud.finite is None:
+        return labels
+    spread = np.full(len(cloud.finite), -1)
+    spread[cloud.finite] = labels
+    return spread

@@ -12,6 +12,7 @@ from strumamba_dist.settings import Settings
 from strumamba_dist.tasks.splits import train_and_validation
 from strumamba_dist.tracking.config import TrackingConfig
 from strumamba_dist.train.config import TrainingConfig
+from strumamba_dist.train.folder import RunFolder
 
 if TYPE_CHECKING:
     from strumamba_dist.tasks.task import Task
@@ -67,6 +68,10 @@ class JobConfig(TrainingConfig):
     def identity(self) -> dict[str, Any]:
         """The settings that make this run the one it is."""
         return self.model_dump(mode="json", exclude=set(self.free_keys))
+
+    def pinned(self, folder: RunFolder) -> Self:
+        """These settings with whatever could move, such as an alias, fixed in the job's folder."""
+        return self
 
     def training_samples(self) -> Samples:
         return train_and_validation(self.data or {}, self.validation)[0]

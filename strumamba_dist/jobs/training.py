@@ -39,9 +39,7 @@ def resolve_job(cls: type[Config], preset: str, overrides: list[str]) -> Config:
 
 def run_training(config: JobConfig) -> dict[str, Any]:
     """Run or resume the job. Returns what it wrote to `result.json`; on other ranks, nothing."""
-    folder = RunFolder(storage.absolute(config.out))
-    _refuse_passing_folder(folder.url)
-    _check_sources(config)
+    folder = check_job(config)
     stop = StopRequest(folder, config.faults.grace)
     with ExitStack() as stack:
         launcher: Launcher
@@ -52,10 +50,7 @@ def run_training(config: JobConfig) -> dict[str, Any]:
             with stop.listening():
                 launcher.run(None)
             return {}
-        stack.enter_context(exclusive(folder))
-        config = config.model_copy(
-            update={"out": folder.url, "data": _sharded_data(config, folder, launcher)}
-        )
+        config = take_folder(config, folder, launcher, stack)
         plan, total_steps = _plan(config, folder)
         settings = config.model_dump(mode="json") | {"data_fingerprint": plan.run.data_fingerprint}
         tracker = Tracker(_store(), config.tracking, folder, plan.run.id, settings)
@@ -80,6 +75,21 @@ def run_training(config: JobConfig) -> dict[str, Any]:
             storage.write_bytes(folder.result, json.dumps(result, indent=1).encode())
     _say_result(result, folder, tracker, delivery)
     return result
+
+
+def check_job(config: JobConfig) -> RunFolder:
+    """Refuse paths that cannot work, before anything slow starts. Gives the job's folder."""
+    folder = RunFolder(storage.absolute(config.out))
+    _refuse_passing_folder(folder.url)
+    _check_sources(config)
+    return folder
+
+
+def take_folder(config: Config, folder: RunFolder, launcher: Launcher, stack: ExitStack) -> Config:
+    """Hold the folder until `stack` closes, and put the job's inputs into it."""
+    stack.enter_context(exclusive(folder))
+    data = _sharded_data(config, folder, launcher)
+    return config.model_copy(update={"out": folder.url, "data": data}).pinned(folder)
 
 
 def _in_passing_folder(path: str | Path) -> bool:

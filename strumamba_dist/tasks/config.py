@@ -1,6 +1,8 @@
 """The tasks' settings. Checking them needs no PyTorch."""
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from strumamba_dist.settings import Settings
 
@@ -14,3 +16,29 @@ class ObjectiveConfig(Settings):
 
     def masked_tokens(self, tokens: int) -> int:
         return int(self.mask_ratio * tokens)
+
+
+class ProbeConfig(Settings):
+    # How many labelled clouds each review's linear probe uses; 0 turns it off.
+    samples: NonNegativeInt = 3000
+
+
+class FewShotConfig(Settings):
+    ways: int = Field(5, ge=2)
+    shots: PositiveInt = 10
+    # Test samples of each class.
+    queries: PositiveInt = 20
+    episodes: PositiveInt = 10
+    # Run only this one, counted from zero.
+    episode: NonNegativeInt | None = None
+
+
+class SupervisionConfig(Settings):
+    """How a head is trained and scored."""
+
+    freeze_encoder: bool = False
+    label_smoothing: float = Field(0, ge=0, lt=1)
+    # Above one, `voted_accuracy` is reported too: from the mean logits of this many views.
+    votes: PositiveInt = 1
+    # `always` scores at every review, and also reports the best of these as `best_on_test_*`.
+    score_test: Literal["end", "never", "always"] = "end"

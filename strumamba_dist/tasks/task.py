@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from strumamba_dist.inference.team import Team
 from strumamba_dist.model.card import ModelCard
 
 
@@ -18,6 +19,11 @@ class ReviewContext:
     final: bool
     # Call between batches, so that a long review is not taken for a hang.
     heartbeat: Callable[[], None]
+    step: int = 0
+
+    @property
+    def team(self) -> Team:
+        return Team(self.rank, self.world_size, self.heartbeat)
 
 
 @dataclass

@@ -17,12 +17,13 @@ from strumamba_dist.model.card import CARD_FILE, WEIGHTS_FILE, ModelCard
 from strumamba_dist.redaction import redact
 from strumamba_dist.tracking.client import connect, mlflow
 from strumamba_dist.tracking.config import TrackingConfig, sqlite_file, tracking_uri
+from strumamba_dist.tracking.serving import REQUEST_PARAMETERS
 
 _MODEL_URI = re.compile(r"models:/(?P<name>[^/@]+)(/(?P<version>\d+|latest)|@(?P<alias>[^/@]+))")
 _DIGEST_TAG = "weights_sha256"
 # Where the export lies inside a saved MLflow model.
 _EXPORT = "data/model"
-_SERVING_NEEDS = ("torch", "numpy", "scipy", "safetensors", "pydantic", "fsspec")
+SERVING_NEEDS = ("torch", "numpy", "safetensors", "pydantic", "fsspec")
 
 
 def register(client: Any, run: Any, folder: str, config: TrackingConfig) -> str:
@@ -82,10 +83,23 @@ def download(uri: str, folder: Path) -> str:
     return f"models:/{name}/{number}"
 
 
+def source_run(uri: str) -> str:
+    """The MLflow run that registered `models:/NAME/VERSION`; empty if there is none."""
+    _, name, number = uri.split("/")
+    try:
+        return connect(tracking_uri()).get_model_version(name, number).run_id or ""
+    except mlflow.MlflowException as error:
+        raise UserError(redact(f"cannot open {uri}: {error.message}")) from None
+
+
 @contextmanager
 def _packaged(folder: str) -> Iterator[str]:
     """The export as an MLflow model that carries its own code, and holds no pickle."""
     clouds = mlflow.types.TensorSpec(np.dtype("float64"), (-1, -1, 3))
+    parameters = [
+        mlflow.types.ParamSpec(name, "string" if isinstance(default, str) else "long", default)
+        for name, default in REQUEST_PARAMETERS.items()
+    ]
     with tempfile.TemporaryDirectory() as scratch:
         export, package = Path(scratch, "model"), str(Path(scratch, "package"))
         export.mkdir()
@@ -96,9 +110,11 @@ def _packaged(folder: str) -> Iterator[str]:
             loader_module="strumamba_dist.tracking.serving",
             data_path=str(export),
             code_paths=[str(Path(__file__).parents[1])],
-            signature=mlflow.models.ModelSignature(mlflow.types.Schema([clouds])),
+            signature=mlflow.models.ModelSignature(
+                mlflow.types.Schema([clouds]), params=mlflow.types.ParamSchema(parameters)
+            ),
             pip_requirements=[
-                f"{name}=={installed_version(name).partition('+')[0]}" for name in _SERVING_NEEDS
+                f"{name}=={installed_version(name).partition('+')[0]}" for name in SERVING_NEEDS
             ],
         )
         yield package

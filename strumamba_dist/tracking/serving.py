@@ -1,19 +1,52 @@
 """What `mlflow.pyfunc.load_model` and `mlflow models serve` call."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from strumamba_dist.inference.point_model import PointModel
+from strumamba_dist.errors import UserError
+from strumamba_dist.tracking.client import mlflow
+
+if TYPE_CHECKING:
+    from strumamba_dist.inference.point_model import PointModel
+
+# A request's `params` and their defaults. MLflow allows no None, so "" and 0 mean "the model's".
+REQUEST_PARAMETERS: dict[str, str | int] = {
+    "method": "",
+    "tokens": 0,
+    "up_axis": "z",
+    "votes": 1,
+    "category": "",
+}
 
 
 class _Served:
-    def __init__(self, model: PointModel) -> None:
+    def __init__(self, model: "PointModel") -> None:
         self._model = model
 
     def predict(self, clouds: np.ndarray, params: dict[str, Any] | None = None) -> np.ndarray:
-        return self._model.embed(clouds)
+        try:
+            return np.asarray(self._answer(clouds, **(REQUEST_PARAMETERS | (params or {}))))
+        except UserError as error:
+            raise mlflow.MlflowException.invalid_parameter_value(str(error)) from None
+
+    def _answer(
+        self, clouds: np.ndarray, method: str, tokens: int, up_axis: Any, votes: int, category: str
+    ) -> Any:
+        model, length = self._model, tokens or None
+        match method or ("embed" if model.card.task == "pretrain" else "predict"):
+            case "embed":
+                return model.embed(clouds, length, up_axis=up_axis)
+            case "probabilities":
+                return model.probabilities(clouds, length, up_axis=up_axis, votes=votes)
+            case "predict":
+                return model.predict(
+                    clouds, length, up_axis=up_axis, votes=votes, category=category or None
+                )
+        raise UserError(f"method={method} must be embed, predict or probabilities")
 
 
 def _load_pyfunc(folder: str) -> _Served:
+    from strumamba_dist.inference.point_model import PointModel
+
     return _Served(PointModel.from_folder(folder))

@@ -178,7 +178,9 @@ class Trainer:
 
     def _review(self) -> tuple[dict[str, float], list[str]]:
         final = self.step == self.total_steps
-        context = ReviewContext(self.device, self.rank, self.world_size, final, self.heartbeat)
+        context = ReviewContext(
+            self.device, self.rank, self.world_size, final, self.heartbeat, self.step
+        )
         with torch.no_grad(), self.engine.uncompiled():
             review = self.task.eval().review(context)
         self.task.train()

@@ -1,0 +1,82 @@
+"""Bulk inference on Ray Data: each actor holds the model, and reads its own share of the files."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import ray.data
+from ray import cloudpickle
+from ray.exceptions import OutOfMemoryError, RayActorError
+
+from strumamba_dist.cluster.session import is_embedded, ray_session
+from strumamba_dist.errors import UserError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+# Ray's default is to retry for ever, also a file that crashes its reader every time.
+_RETRIES = 3
+
+
+class _Actor:
+    """Tasks and results are this job's own objects, which pass through Ray as bytes."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+
+    def __call__(self, block: dict[str, np.ndarray]) -> dict[str, Any]:
+        outcomes = [cloudpickle.dumps(self._outcome(cloudpickle.loads(t))) for t in block["task"]]
+        return {"index": block["index"], "outcome": np.array(outcomes, object)}
+
+    def _outcome(self, task: Any) -> Any:
+        try:
+            return self._function(task)
+        except (UserError, OSError) as error:  # as a value, to keep Ray's traceback from the user
+            return UserError(str(error))
+
+
+def map_on_actors(
+    function: Callable[[Task], Result], tasks: Sequence[Task], *, workers: int | None, device: str
+) -> Iterator[Result]:
+    """The results in the tasks' order. Each actor keeps its copy of `function` between tasks."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise UserError(f"device={device}: Ray chooses each worker's GPU, so give cuda or cpu")
+    with ray_session():
+        resources = ray.cluster_resources()
+        on_gpu = device == "cuda" or (device == "auto" and "GPU" in resources)
+        kind = "GPU" if on_gpu else "CPU"
+        available = int(resources.get(kind, 0))
+        workers = workers or max(1, available)
+        # A real cluster may grow. The embedded one would wait for ever.
+        if is_embedded() and workers > available:
+            raise UserError(
+                f"{workers} workers need a {kind} each, and this machine has {available}"
+            )
+        rows = [{"index": n, "task": cloudpickle.dumps(task)} for n, task in enumerate(tasks)]
+        outcomes = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
+            _Actor,
+            fn_constructor_args=(function,),
+            batch_size=1,
+            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=min(workers, len(tasks))),
+            num_cpus=0 if on_gpu else 1,
+            num_gpus=int(on_gpu),
+            max_restarts=_RETRIES,
+            max_task_retries=_RETRIES,
+        )
+        try:
+            yield from _in_order(outcomes.iter_rows())
+        except (RayActorError, OutOfMemoryError) as error:
+            raise UserError(
+                "a worker kept dying, perhaps for lack of memory: fewer workers= need less"
+            ) from error
+
+
+def _in_order(rows: Any) -> Iterator[Any]:
+    early, due = {}, 0
+    for row in rows:
+        if isinstance(outcome := cloudpickle.loads(row["outcome"]), UserError):
+            raise outcome
+        early[int(row["index"])] = outcome
+        while due in early:
+            yield early.pop(due)
+            due += 1

@@ -1,0 +1,70 @@
+"""From checked clouds to batches on the device, and from results back to the host."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from strumamba_dist.inference.clouds import InputCloud
+
+# Large clouds end a batch early, so that memory does not grow with the batch size.
+_BATCH_INPUT_POINTS = 1 << 22
+
+
+class _HasPoints(Protocol):
+    @property
+    def points(self) -> np.ndarray: ...
+
+
+Cloud = TypeVar("Cloud", bound=_HasPoints)
+
+
+def batched(clouds: Iterable[Cloud], size: int) -> Iterator[list[Cloud]]:
+    batch, points = [], 0
+    for cloud in clouds:
+        batch.append(cloud)
+        points += len(cloud.points)
+        if len(batch) == size or points >= _BATCH_INPUT_POINTS:
+            yield batch
+            batch, points = [], 0
+    if batch:
+        yield batch
+
+
+def stacks(batch: list[InputCloud], device: torch.device) -> list[Tensor]:
+    """The batch in order, with neighbours of one size and type as one (clouds, n, 3) tensor."""
+    stacked = []
+    arrays = (cloud.points for cloud in batch)
+    for (shape, dtype), run in itertools.groupby(arrays, lambda array: (array.shape, array.dtype)):
+        members = list(run)
+        # Pinned, the copy does not wait for the previous batch. One huge cloud is not worth it.
+        pinned = device.type == "cuda" and shape[0] <= _BATCH_INPUT_POINTS
+        host = torch.empty(
+            len(members), *shape, dtype=getattr(torch, dtype.name), pin_memory=pinned
+        )
+        np.stack(members, out=host.numpy())
+        stacked.append(host.to(device, non_blocking=pinned))
+    return stacked
+
+
+def collect(results: Iterable[Tensor], columns: int) -> np.ndarray:
+    """Join batches (clouds, columns) on the host. Each is awaited only after the next is queued."""
+    arrays = [np.empty((0, columns), np.float32)]
+    in_flight = itertools.chain(map(_start_copy, results), [None])
+    for copy, _ in itertools.pairwise(in_flight):
+        assert copy
+        on_host, arrived = copy
+        if arrived is not None:
+            arrived.synchronize()
+        arrays.append(on_host.numpy().copy())  # frees the pinned memory
+    return np.concatenate(arrays)
+
+
+def _start_copy(result: Tensor) -> tuple[Tensor, torch.cuda.Event | None]:
+    if not result.is_cuda:
+        return result.cpu(), None
+    on_host = result.to("cpu", non_blocking=True)
+    return on_host, torch.cuda.current_stream(result.device).record_event()

@@ -1,0 +1,44 @@
+"""Embedding pieces of files and shards, in this process or in a worker."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from strumamba_dist.inference.point_model import PointModel, chosen_device
+from strumamba_dist.inference.sources import Piece
+
+
+class Embedded(NamedTuple):
+    keys: list[str]
+    embeddings: np.ndarray
+    problems: list[str]
+
+
+@dataclass
+class Embedder:
+    """Can be pickled before its first call, which moves the model to `device`."""
+
+    model: PointModel
+    device: str
+    tokens: int | None
+    compiles: bool
+    _ready: bool = False
+
+    def __call__(self, pieces: Iterable[Piece]) -> Embedded:
+        if not self._ready:
+            self.model.encoder.to(chosen_device(self.device))
+            if self.compiles and self.model.device.type == "cuda":
+                self.model.compile()
+            self._ready = True
+        keys: list[str] = []
+        problems: list[str] = []
+
+        def points() -> Iterator[np.ndarray]:
+            for piece in pieces:
+                for cloud in piece.read(problems):
+                    keys.append(cloud.key)
+                    yield cloud.points
+
+        return Embedded(keys, self.model.embed(points(), self.tokens), problems)

@@ -1,0 +1,53 @@
+"""CUDA graphs for batches of any size: each is padded to one of a few sizes."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+
+import torch
+from torch import Tensor
+
+from strumamba_dist.model.acceleration import GraphReplay, Tensors
+
+# Each graph holds its own activations.
+_MOST_GRAPHS = 16
+# A graph's input and output buffers serve one caller at a time.
+_TURN = threading.Lock()
+
+Replay = Callable[[Tensors], Tensor]
+
+
+class Replays:
+    def __init__(self, capture: Callable[[Replay], Replay] = GraphReplay) -> None:
+        self._capture = capture
+        self._graphs: OrderedDict[Hashable, Replay] = OrderedDict()
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """Graphs cannot be copied, so a copy of a model captures its own."""
+        return Replays, (self._capture,)
+
+    def run(
+        self,
+        name: Hashable,
+        function: Callable[[Tensor], Tensor],
+        rows: Tensor,
+        sizes: Sequence[int],
+    ) -> Tensor:
+        """`function(rows)`, for a function that treats each row alone.
+
+        `name` must stand for all that the function depends on, besides the shape of its input.
+        """
+        count = len(rows)
+        size = min(size for size in sizes if size >= count)
+        if size > count:
+            rows = torch.cat([rows, rows[:1].expand(size - count, *rows.shape[1:])])
+        key = (name, rows.shape, rows.dtype, rows.device)
+        with _TURN:
+            graph = self._graphs.pop(key, None)
+            if graph is None:
+                graph = self._capture(lambda inputs: function(inputs["rows"]))
+            result = graph({"rows": rows})[:count].clone()
+            self._graphs[key] = graph
+            if len(self._graphs) > _MOST_GRAPHS:
+                self._graphs.popitem(last=False)
+        return result
