@@ -53,8 +53,14 @@ class Columns(NamedTuple):
 
     def piece(self, column: Callable[[int], np.ndarray]) -> Piece:
         """Gather the chosen columns; `column(i)` gives the i-th."""
-        points = np.stack([column(index) for index in self.xyz], axis=-1, dtype=np.float64)
+        with np.errstate(invalid="ignore"):  # signalling NaNs warn when cast
+            points = np.stack([column(index) for index in self.xyz], axis=-1, dtype=np.float64)
         return Piece(points, None if self.label is None else column(self.label))
+
+    def piece_of_chosen(self, values: np.ndarray) -> Piece:
+        """From the values of the `chosen` columns only, row after row."""
+        rows = values.reshape(-1, len(self.chosen))
+        return Piece(rows[:, :3], None if self.label is None else rows[:, 3])
 
     def piece_of_rows(self, rows: np.ndarray) -> Piece:
         """Gather the chosen columns from records (n,) or from a matrix (n, columns)."""

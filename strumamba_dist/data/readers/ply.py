@@ -131,8 +131,8 @@ def _unstripped(strips: Polygons) -> Polygons:
 
 
 def _piece_of_values(rows: Iterable[list[Sequence]], columns: Columns) -> Piece:
-    table = np.array([[row[index][0] for index in columns.chosen] for row in rows], np.float64)
-    return columns.piece(lambda index: table[:, columns.chosen.index(index)])
+    values = (float(row[index][0]) for row in rows for index in columns.chosen)
+    return columns.piece_of_chosen(np.fromiter(values, np.float64))
 
 
 class _TextBody:
@@ -155,7 +155,7 @@ class _TextBody:
             if index == 0:
                 yield counted_faces(batch)
             else:
-                yield Polygons.of_lists([row[index] for row in self._values(batch, element)])
+                yield Polygons.of_lists(row[index] for row in self._values(batch, element))
 
     def skip(self, element: _Element) -> None:
         for _ in self._batches(element):
@@ -205,7 +205,7 @@ class _BinaryBody:
             if all((rows[f"length{i}"] == lengths[i]).all() for i in listed):
                 self._offset = start + rows.nbytes
                 return iter([Polygons.of_rows(rows[f"value{index}"])])
-        return iter([Polygons.of_lists([row[index] for row in self._values(element, content)])])
+        return iter([Polygons.of_lists(row[index] for row in self._values(element, content))])
 
     def skip(self, element: _Element) -> None:
         if not element.has_lists:

@@ -1,6 +1,7 @@
 """Turn a mesh file's faces into checked triangles."""
 
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -24,9 +25,12 @@ class Polygons(NamedTuple):
         return cls(np.full(len(rows), rows.shape[1]), rows.astype(np.int64).reshape(-1))
 
     @classmethod
-    def of_lists(cls, faces: list) -> "Polygons":
-        corners = [int(corner) for face in faces for corner in face]
-        return cls(np.array([len(face) for face in faces], np.int64), np.array(corners, np.int64))
+    def of_lists(cls, faces: Iterable[Sequence]) -> "Polygons":
+        sizes, corners = array("q"), array("q")
+        for face in faces:
+            sizes.append(len(face))
+            corners.extend(map(int, face))
+        return cls(np.array(sizes), np.array(corners))
 
 
 def counted_faces(lines: list[str]) -> Polygons:

@@ -33,10 +33,9 @@ def text_pieces(
 ) -> Iterator[Piece]:
     check_claim(count, source.size // width, "points")
     # The last column is read too: a row that lacks a value would otherwise shift the rest.
-    wanted = sorted({*columns.chosen, width - 1})
+    wanted = columns.chosen if width - 1 in columns.chosen else (*columns.chosen, width - 1)
 
     def piece(batch: list[str]) -> Piece:
-        rows = number_rows(batch, wanted)
-        return columns.piece(lambda index: rows[:, wanted.index(index)])
+        return columns.piece_of_chosen(number_rows(batch, wanted)[:, : len(columns.chosen)])
 
     return map(piece, batches(lines, count, "points", source.options.chunk_points))

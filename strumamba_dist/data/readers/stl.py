@@ -29,9 +29,11 @@ def read(source: Source) -> Contents:
 
 def _load_binary(source: Source, start: bytes) -> dict:
     check_claim(_HEADER_BYTES, source.size)
-    count = start[_HEADER_BYTES - 4 : _HEADER_BYTES]
-    triangles = int.from_bytes(count, "little")
-    check_claim(triangles, (source.size - _HEADER_BYTES) // _TRIANGLE_BYTES, "triangles")
+    held = (source.size - _HEADER_BYTES) // _TRIANGLE_BYTES
+    # Writers that stream leave the count at zero.
+    triangles = int.from_bytes(start[_HEADER_BYTES - 4 : _HEADER_BYTES], "little") or held
+    check_claim(triangles, held, "triangles")
+    count = triangles.to_bytes(4, "little")
     # trimesh would guess the encoding of the free text, and refuses padding at the end.
     source.file.seek(_HEADER_BYTES)
     content = bytes(_HEADER_BYTES - 4) + count + source.file.read(triangles * _TRIANGLE_BYTES)
@@ -42,7 +44,9 @@ def _load_text(source: Source) -> dict:
     text = "".join("\n" + "\n".join(lines) for lines in line_blocks(source)).lower()
     if _SOLID_LINE.findall(text)[-1:] != ["end"]:  # trimesh would leave the last solid out
         raise UserError("it does not close with 'endsolid'; it is cut short or damaged")
-    loaded = load_stl_ascii(io.StringIO(f"solid{_SOLID_LINE.sub('', text)}\nendsolid"))
+    # One solid without a name or normals, in which trimesh could find nothing to misread.
+    facets = _SOLID_LINE.sub("", text).replace("normal", "")
+    loaded = load_stl_ascii(io.StringIO(f"solid{facets}\nendsolid"))
     if len(loaded.get("vertices", ())) != 3 * text.count("endloop"):
         raise UserError("a facet does not have three vertices of three numbers")
     return loaded

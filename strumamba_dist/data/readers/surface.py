@@ -13,10 +13,8 @@ def sample_surface(mesh: Mesh, count: int) -> Piece:
     vertices = np.ascontiguousarray(mesh.vertices.T, dtype=np.float64)
     origins, seconds, thirds = (vertices.take(corner, axis=1) for corner in mesh.triangles.T)
     first, second = seconds - origins, thirds - origins
-    squares = sum(
-        (first[i] * second[j] - first[j] * second[i]) ** 2 for i, j in ((0, 1), (1, 2), (2, 0))
-    )
-    areas = np.sqrt(np.asarray(squares))
+    x, y, z = (first[i] * second[j] - first[j] * second[i] for i, j in ((1, 2), (2, 0), (0, 1)))
+    areas = np.sqrt(x * x + y * y + z * z)
     with_area = np.flatnonzero(np.isfinite(areas) & (areas > 0))
     if not len(with_area):
         raise UserError("its faces have no area")

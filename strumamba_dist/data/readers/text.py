@@ -69,8 +69,7 @@ class _Rows:
                     rows.append(row)
             except ValueError as error:
                 raise UserError(f"line {number}: {error}") from error
-        table = np.array(rows).reshape(-1, len(self._chosen))
-        return self._table.columns.piece(lambda index: table[:, self._chosen.index(index)])
+        return self._table.columns.piece_of_chosen(np.array(rows))
 
     def _parse_line(self, line: str) -> list[float] | None:
         """The chosen values; None for a line that is no point."""

@@ -31,7 +31,7 @@ MUTANTS_A_FILE = 60
 
 # Prints one outcome for each file. Any error but UserError, or an abort, fails the process.
 CAPPED_READER = """
-import json, pathlib, resource, sys, warnings
+import json, pathlib, resource, sys
 import h5py, laspy, numpy, psutil, pye57, pyproj, trimesh
 from strumamba_dist.data.readers import read_clouds
 from strumamba_dist.errors import UserError

@@ -49,6 +49,7 @@ SQUARES = {
     "cr.ply": TEXT_PLY.replace(b"\n", b"\r"),
     "long-header.ply": TEXT_PLY.replace(b"comment", b"comment caf\xe9\n" * 999 + b"obj_info"),
     "says-solid.stl": b"solid \xe9".ljust(80) + STL[80:] + b"padding",
+    "no-count.stl": STL[:80] + bytes(4) + STL[84:],
     "names.STL": TEXT_STL.replace("solid", "solid vertex 1 solid \xe9").upper(),
     "camera.glb": edited_glb(GLB, lambda gltf: [node.update(camera=0) for node in gltf["nodes"]]),
     "no-scene.glb": edited_glb(GLB, lambda gltf: gltf.pop("scenes")),

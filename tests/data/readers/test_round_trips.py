@@ -1,7 +1,11 @@
 """What is written in a format is read back."""
 
+from pathlib import Path
+
+import fsspec
 import numpy as np
 import pytest
+from fsspec.spec import AbstractBufferedFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -38,7 +42,7 @@ def test_clouds(tmp_path_factory, name, seed, count, chunk):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in CLOUD_WRITERS if name[-3:] not in "las laz e57 glb"]
+    "name", [name for name in CLOUD_WRITERS if not name.endswith(("las", "laz", "e57", "glb"))]
 )
 def test_points_that_are_not_finite_are_dropped_and_counted(tmp_path, name):
     points = grid_points(0, 20)
@@ -48,6 +52,28 @@ def test_points_that_are_not_finite_are_dropped_and_counted(tmp_path, name):
     cloud = read_one(tmp_path / name, chunk_points=4)
     np.testing.assert_array_equal(cloud.points, np.delete(points, bad, axis=0))
     assert cloud.dropped == describe_file(tmp_path / name)["dropped"] == len(bad)
+
+
+class RangedFile(AbstractBufferedFile):
+    def _fetch_range(self, start, end):
+        return Path(self.path).read_bytes()[start:end]
+
+
+class RangedFileSystem(fsspec.AbstractFileSystem):
+    """Serves local files by byte range, as an object store does."""
+
+    protocol, root_marker = "ranged", "/"
+
+    def _open(self, path, mode="rb", **_):
+        return RangedFile(self, path, mode, block_size=512, size=Path(path).stat().st_size)
+
+
+@pytest.mark.parametrize("name", CLOUD_WRITERS)
+def test_clouds_from_a_remote_store(tmp_path, name):
+    fsspec.register_implementation("ranged", RangedFileSystem, clobber=True)
+    points = grid_points(0, 200)
+    CLOUD_WRITERS[name](tmp_path / name, points)
+    np.testing.assert_array_equal(read_points(f"ranged://{tmp_path / name}"), points)
 
 
 @pytest.mark.parametrize("name", POLYGON_WRITERS | TRIANGLE_WRITERS)

@@ -1,5 +1,7 @@
 """The variants of the scanner formats, and their units."""
 
+import laspy
+import lazrs
 import numpy as np
 import pye57
 import pyproj
@@ -98,6 +100,21 @@ def test_laz_of_several_chunks_with_labels(tmp_path, point_format):
     np.testing.assert_array_equal(
         read_one(path, label_column="Classification").point_labels, labels
     )
+
+
+def test_laz_with_chunks_of_varying_size(tmp_path):
+    """As in cloud-optimised files."""
+    path = write_las(tmp_path / "a.laz", POINTS, point_format=6)
+    records = laspy.read(path, laz_backend=laspy.LazBackend.Lazrs).points.array
+    fixed, varying = (lazrs.LazVlr.new_for_compression(6, 0, flag) for flag in (False, True))
+    header = path.read_bytes()[: int.from_bytes(path.read_bytes()[96:100], "little")]
+    assert fixed.record_data() in header
+    with path.open("w+b") as file:
+        file.write(header.replace(fixed.record_data(), varying.record_data()))
+        compressor = lazrs.LasZipCompressor(file, varying)
+        compressor.compress_chunks([part.tobytes() for part in np.split(records, [1, 50])])
+        compressor.done()
+    np.testing.assert_array_equal(read_one(path, chunk_points=40).points, POINTS)
 
 
 def test_pcd_with_padding_arrays_and_holes(tmp_path):
