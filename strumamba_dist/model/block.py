@@ -108,7 +108,10 @@ class StructuralBlock(FusedRegion):
         if geometry.offset_terms is not None:
             terms = terms + geometry.offset_terms if self.input_terms else geometry.offset_terms
         B, C = terms.chunk(2, -1)
-        return self.delta(narrow), B, C
+        delta_logits = self.delta(narrow)
+        if geometry.padding is not None:  # a step of zero leaves the state and the total alone
+            delta_logits = delta_logits.masked_fill(geometry.padding[..., None], -torch.inf)
+        return delta_logits, B, C
 
     def _initial_state(self, states: Tensor, geometry: BlockGeometry) -> Tensor:
         states = self.state_norm(states)

@@ -31,10 +31,20 @@ class Encoder(nn.Module):
         states = self.state_embedding(patches.state_positions) if self.state_embedding else None
         tokens = self.embedder(patches.offsets)
         return self.stack(
-            tokens, patches.token_positions, states, patches.state_positions, seeds, taps
+            tokens,
+            patches.token_positions,
+            states,
+            patches.state_positions,
+            seeds,
+            taps,
+            patches.padding,
         )
 
 
-def pool_tokens(tokens: Tensor) -> Tensor:
+def pool_tokens(tokens: Tensor, padding: Tensor | None = None) -> Tensor:
     """(batch, tokens, width) -> a cloud's embedding (batch, 2 * width): max, then mean."""
-    return torch.cat([tokens.amax(1), tokens.mean(1)], -1)
+    if padding is None:
+        return torch.cat([tokens.amax(1), tokens.mean(1)], -1)
+    hidden = padding[..., None]
+    mean = tokens.masked_fill(hidden, 0).sum(1) / (~hidden).sum(1)
+    return torch.cat([tokens.masked_fill(hidden, -torch.inf).amax(1), mean], -1)

@@ -7,12 +7,15 @@ from torch import Tensor, nn
 
 from strumamba_dist.model.acceleration import FusedRegion
 from strumamba_dist.model.config import EncoderConfig
+from strumamba_dist.model.pieces import by_token_pieces
 from strumamba_dist.model.tokenizer import take
 from strumamba_dist.ops import nearest_neighbours
 
 # Up to this length a neighbour mean is quickest as a matrix product, in both passes.
 _DENSE_LIMIT = 256
 _POSITION_WIDTH = 128
+# Farther than any token, with a square that is still finite.
+_FAR = 1e15
 
 
 class NeighbourMean(NamedTuple):
@@ -35,6 +38,7 @@ class BlockGeometry(NamedTuple):
     offset_terms: Tensor | None  # (batch, tokens, 2 * states): MLP_B(ΔP), then MLP_C(ΔP)
     token_mean: NeighbourMean | None
     state_mean: NeighbourMean | None
+    padding: Tensor | None  # (batch, tokens) bool
 
 
 class CoordinateLinear(nn.Linear):
@@ -43,6 +47,12 @@ class CoordinateLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         with torch.autocast(input.device.type, enabled=False):
             return super().forward(input)
+
+
+class PositionEmbedding(nn.Sequential):
+    def __init__(self, width: int) -> None:
+        hidden = _POSITION_WIDTH
+        super().__init__(CoordinateLinear(3, hidden), nn.GELU(), nn.Linear(hidden, width))
 
 
 class ScalarNetworks(nn.Module):
@@ -64,8 +74,12 @@ class OffsetTerms(ScalarNetworks):
 
     def forward(self, token_positions: Tensor, state_positions: Tensor) -> tuple[Tensor, ...]:
         # The first layer is linear in ΔP, so it is applied to each side before they are paired.
-        from_tokens = self.first(token_positions) + self.first.bias
-        terms = self.finish(from_tokens[:, :, None] - self.first(state_positions)[:, None])
+        from_states = (self.first(state_positions) - self.first.bias)[:, None]
+        terms = by_token_pieces(
+            lambda positions: self.finish(self.first(positions)[:, :, None] - from_states),
+            token_positions,
+            from_states.shape[2] * from_states.shape[3],
+        )
         by_block = terms.unflatten(-1, (-1, 2)).permute(3, 0, 1, 4, 2).flatten(3)
         return by_block.contiguous().unbind()
 
@@ -75,12 +89,18 @@ class NeighbourWeights(ScalarNetworks):
         super().__init__(depth, 6, hidden)
         self.neighbours = neighbours
 
-    def forward(self, positions: Tensor) -> list[NeighbourMean]:
+    def forward(self, positions: Tensor, padding: Tensor | None = None) -> list[NeighbourMean]:
         count = positions.shape[1]
-        neighbours = nearest_neighbours(positions, positions, min(self.neighbours, count))
+        candidates = (
+            positions if padding is None else positions.masked_fill(padding[..., None], _FAR)
+        )
+        neighbours = nearest_neighbours(positions, candidates, min(self.neighbours, count))
         offsets = take(positions, neighbours) - positions[:, :, None]
         inputs = torch.cat([offsets, positions[:, :, None].expand_as(offsets)], -1)
-        weights = self.finish(self.first(inputs)).permute(3, 0, 1, 2).softmax(-1)
+        logits = self.finish(self.first(inputs)).permute(3, 0, 1, 2)
+        if padding is not None:  # a very short cloud has fewer tokens than neighbours
+            logits = logits.masked_fill(take(padding, neighbours), -torch.inf)
+        weights = logits.softmax(-1)
         if count > _DENSE_LIMIT:
             return [NeighbourMean(block, neighbours) for block in weights.unbind()]
         dense = weights.new_zeros(*weights.shape[:-1], count)
@@ -93,11 +113,7 @@ class Geometry(FusedRegion):
         super().__init__()
         self.depth = depth
         hidden, neighbours = config.geometry_width, config.conv_neighbours
-        self.position_embedding = nn.Sequential(
-            CoordinateLinear(3, _POSITION_WIDTH),
-            nn.GELU(),
-            nn.Linear(_POSITION_WIDTH, config.width),
-        )
+        self.position_embedding = PositionEmbedding(config.width)
         self.offset_terms = OffsetTerms(depth, hidden) if config.uses_offset_terms else None
         self.token_weights = self.state_weights = None
         if config.token_conv == "neighbours":
@@ -105,14 +121,16 @@ class Geometry(FusedRegion):
         if config.uses_state_conv:
             self.state_weights = NeighbourWeights(depth, hidden, neighbours)
 
-    def forward(self, token_positions: Tensor, state_positions: Tensor) -> list[BlockGeometry]:
+    def forward(
+        self, token_positions: Tensor, state_positions: Tensor, padding: Tensor | None
+    ) -> list[BlockGeometry]:
         """Positions (batch, tokens, 3) and (batch, states, 3) -> one entry for each block."""
         absent = [None] * self.depth
         embedding = self.position_embedding(token_positions)
         parts = zip(
             self.offset_terms(token_positions, state_positions) if self.offset_terms else absent,
-            self.token_weights(token_positions) if self.token_weights else absent,
+            self.token_weights(token_positions, padding) if self.token_weights else absent,
             self.state_weights(state_positions) if self.state_weights else absent,
             strict=True,
         )
-        return [BlockGeometry(embedding, *part) for part in parts]
+        return [BlockGeometry(embedding, *part, padding) for part in parts]

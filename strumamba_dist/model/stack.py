@@ -53,9 +53,10 @@ class Stack(nn.Module):
         state_positions: Tensor,
         seeds: Tensor | None = None,
         taps: Sequence[int] = (),
+        padding: Tensor | None = None,
     ) -> Features:
         """`seeds` (batch,) turns drop path on. `taps` are block indices, from zero."""
-        geometries = self.geometry(token_positions, state_positions)
+        geometries = self.geometry(token_positions, state_positions, padding)
         keeps = [None] * len(self.blocks) if seeds is None else self.drop_path(seeds)
         tapped = []
         for index, block in enumerate(self.blocks):

@@ -1,5 +1,6 @@
 """From points to patches, and from patches to token features."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from strumamba_dist.model.acceleration import FusedRegion
 from strumamba_dist.model.config import EncoderConfig
 from strumamba_dist.model.curves import curve_order
+from strumamba_dist.model.pieces import by_token_pieces
 from strumamba_dist.ops import farthest_points, nearest_neighbours
 
 
@@ -15,11 +17,32 @@ class Patches(NamedTuple):
     token_positions: Tensor  # (batch, tokens, 3)
     offsets: Tensor  # (batch, tokens, patch_points, 3), from the token's position
     state_positions: Tensor  # (batch, states, 3)
+    padding: Tensor | None = None  # (batch, tokens), true after a shorter cloud's last token
+
+    @classmethod
+    def join(cls, batches: Sequence["Patches"]) -> "Patches":
+        """One batch from unpadded ones of different lengths. The padding changes no result."""
+        longest = max(batch.offsets.shape[1] for batch in batches)
+
+        def padded(rows: Tensor, value: int = 0) -> Tensor:
+            missing = (len(rows), longest - rows.shape[1], *rows.shape[2:])
+            return torch.cat([rows, rows.new_full(missing, value)], 1)
+
+        real = [b.offsets.new_zeros(b.offsets.shape[:2], dtype=torch.bool) for b in batches]
+        return cls(
+            torch.cat([padded(batch.token_positions) for batch in batches]),
+            torch.cat([padded(batch.offsets) for batch in batches]),
+            torch.cat([batch.state_positions for batch in batches]),
+            torch.cat([padded(rows, True) for rows in real]),
+        )
 
     def select(self, tokens: Tensor) -> "Patches":
         """Only the tokens with these indices (batch, kept)."""
-        return self._replace(
-            token_positions=take(self.token_positions, tokens), offsets=take(self.offsets, tokens)
+        return Patches(
+            take(self.token_positions, tokens),
+            take(self.offsets, tokens),
+            self.state_positions,
+            None if self.padding is None else take(self.padding, tokens),
         )
 
 
@@ -80,6 +103,11 @@ class PatchEmbedder(FusedRegion):
 
     def forward(self, offsets: Tensor) -> Tensor:
         """(batch, tokens, patch_points, 3) -> (batch, tokens, width), float32."""
+        return by_token_pieces(
+            self._embed, offsets, offsets.shape[2] * self.from_point.out_features
+        )
+
+    def _embed(self, offsets: Tensor) -> Tensor:
         local = self.local(offsets / self.patch_radius)
         joined = self.from_point(local) + self.from_pooled(_pool(local))[:, :, None]
         return _pool(self.output(joined)).float()

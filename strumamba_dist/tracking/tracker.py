@@ -56,14 +56,14 @@ class Tracker:
         return self._delivery.result() if self._delivery.done() else None
 
     def _deliver_until_done(self) -> Delivery | None:
-        # Imported here so that MLflow's slow import runs beside the workers' start.
-        from strumamba_dist.tracking.run import TrackedRun
-
         run = None
         while not self._abandoned.is_set():
             status = self._status
             try:
                 if run is None:
+                    # Imported here so that MLflow's slow import runs beside the workers' start.
+                    from strumamba_dist.tracking.run import TrackedRun
+
                     run = TrackedRun(self.uri, self._config, self._folder, self._run_id)
                     self.problem = None
                     run.describe(self._settings)

@@ -64,6 +64,8 @@ class Engine:
             fused=True,
         )
         os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed picks its GPU by this
+        # DeepSpeed keeps a copy of the first process group it saw, which an earlier job ended.
+        deepspeed.utils.groups._WORLD_GROUP = None
         self._engine, *_ = deepspeed.initialize(
             model=self._module,
             optimizer=self._adam,

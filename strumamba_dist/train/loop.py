@@ -30,6 +30,7 @@ from strumamba_dist.train.engine import Engine, StepOutcome
 from strumamba_dist.train.feed import Feed
 from strumamba_dist.train.folder import RunFolder
 from strumamba_dist.train.journal import Entry, Journal
+from strumamba_dist.train.memory import peak_memory_gib
 from strumamba_dist.train.writer import BackgroundWriter
 
 _NAMED_SAMPLES = 20
@@ -163,9 +164,8 @@ class Trainer:
             "clouds_per_second": (self.step - self.interval_step) * self.config.batch / seconds,
             "data_wait_share": self.feed.seconds_waited / seconds,
             "checkpoint_stall_seconds": self.seconds_saving,
+            "peak_memory_gib": peak_memory_gib(self.device),
         }
-        if self.device.type == "cuda":
-            metrics["peak_memory_gib"] = torch.cuda.max_memory_reserved(self.device) / 2**30
         scores, files = self._review() if review else ({}, [])
         if self.rank == 0:
             self.writer.record(Entry(self.step, time.time(), metrics | scores, files, self.notes))
