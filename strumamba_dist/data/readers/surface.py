@@ -11,7 +11,7 @@ def sample_surface(mesh: Mesh, count: int) -> Piece:
     """`count` points, uniform by area and the same on every call."""
     # Axis-major (3, t) arrays make every step below a pass over contiguous memory.
     vertices = np.ascontiguousarray(mesh.vertices.T, dtype=np.float64)
-    origins, seconds, thirds = (vertices.take(corner, axis=1) for corner in mesh.triangles.T)
+    origins, seconds, thirds = (vertices.take(mesh.triangles[:, i], axis=1) for i in range(3))
     first, second = seconds - origins, thirds - origins
     x, y, z = (first[i] * second[j] - first[j] * second[i] for i, j in ((1, 2), (2, 0), (0, 1)))
     areas = np.sqrt(x * x + y * y + z * z)
