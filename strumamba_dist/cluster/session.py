@@ -28,6 +28,8 @@ _LOOPBACK = {
     ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
+    # By default workers run at nice 15, and crawl while anything else uses the machine.
+    "RAY_worker_niceness": "0",
 }
 
 
