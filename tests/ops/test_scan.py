@@ -89,8 +89,9 @@ def test_tiny_steps_keep_their_accuracy():
     assert_near({"y": y, "h": h_last}, {"y": exact, "h": exact[:, -1:]}, 1e-4)
 
 
-def test_reference_splits_a_large_batch_into_tiles():
-    check_gated(gated_inputs(7, 3, 700, 16), "torch")
+@pytest.mark.parametrize("shape", [(7, 19, 1300, 16), (2, 301, 3, 2)])
+def test_reference_across_tiles_and_segments(shape):
+    check_gated(gated_inputs(*shape), "torch")
 
 
 @both_backends

@@ -28,7 +28,7 @@ def scan(
     allow_tf32: bool,
     backend: str,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return y + skip x, the last h, and for the backward pass the h entering each chunk."""
+    """Return y + skip x, the last h, and for the backward pass the h entering each piece."""
     return implementation("scan", backend, x).forward(x, delta, A, BC, h0, skip, reverse)
 
 

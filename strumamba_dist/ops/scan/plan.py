@@ -6,7 +6,11 @@ from torch import Tensor
 # Rounding in a product of decays, and in the backward pass's running sums, grows with these.
 LONGEST_KERNEL_CHUNK = 512
 LONGEST_REFERENCE_CHUNK = 128
+# Beyond these, more chunks only lengthen the sequential scan that joins them.
 SHORTEST_CHUNK = 16
+MOST_CHUNKS_TO_FILL = 256
+# The reference saves h this often, so that its backward pass recomputes inside the cache.
+SEGMENT = 16
 # Three warps on each of a multiprocessor's four schedulers fit if each thread keeps to 168.
 RESIDENT_WARPS = 12
 REGISTERS = 168
@@ -24,16 +28,24 @@ def chunk_length(x: Tensor, states: int, backend: str) -> int:
     if backend == "torch":
         return ceil_div(tokens, ceil_div(tokens, LONGEST_REFERENCE_CHUNK))
     programs = batch * ceil_div(channels, tile_shape(states)[1])
-    to_fill = min(RESIDENT_WARPS * _multiprocessors(x) // programs, tokens // SHORTEST_CHUNK)
+    capacity = RESIDENT_WARPS * _multiprocessors(x)
+    to_fill = min(capacity // programs, tokens // SHORTEST_CHUNK, MOST_CHUNKS_TO_FILL)
     # Chunks take an extra pass in each of forward and backward, which two do not pay for.
     chunks = max(to_fill if to_fill > 2 else 1, ceil_div(tokens, LONGEST_KERNEL_CHUNK))
     return ceil_div(tokens, chunks)
 
 
 def entering_shape(x: Tensor, A: Tensor, backend: str) -> tuple[int, ...]:
-    """Return (batch, chunks, *A.shape), with no chunks if h0 enters the only one."""
-    chunks = ceil_div(x.shape[1], chunk_length(x, A.shape[1], backend))
-    return (x.shape[0], chunks if chunks > 1 else 0, *A.shape)
+    """Return the shape of the saved states, (batch, pieces, *A.shape).
+
+    The reference saves one per segment of each chunk, and the kernels one per chunk if several.
+    """
+    batch, tokens, _ = x.shape
+    length = chunk_length(x, A.shape[1], backend)
+    chunks = ceil_div(tokens, length)
+    if backend == "torch":
+        return (batch, chunks * ceil_div(length, SEGMENT), *A.shape)
+    return (batch, chunks if chunks > 1 else 0, *A.shape)
 
 
 def ceil_div(total: int, part: int) -> int:

@@ -1,7 +1,8 @@
 """The scan in PyTorch, with a hand-written backward pass. `operators` describes the arguments.
 
 Sequences are cut into chunks, which become the rows of a batch. A few rows at a time then step
-through their tokens in place, so the (rows, states, channels) tiles stay in the cache.
+through their tokens in place, so the (rows, states, channels) tiles stay in the cache. The
+backward pass recomputes h a segment at a time, from states that the forward pass saved.
 """
 
 import math
@@ -16,7 +17,7 @@ from strumamba_dist.ops.scan import plan
 
 # Decays are powers of two: on a CPU, exp2 takes about half as long as exp.
 _LOG2_E = math.log2(math.e)
-_CPU_TILE = 1 << 16
+_CPU_TILE = 1 << 17
 _GPU_TILE = 1 << 20
 
 
@@ -34,15 +35,17 @@ def forward(
     u = delta * values
     y = torch.zeros_like(u) if skip is None else skip * values
     h_last = A.new_zeros(len(x), *A.shape[1:])
-    first = _or_zeros(h0, h_last)
+    first = torch.zeros_like(h_last) if h0 is None else h0.float()
     entering = A.new_empty(plan.entering_shape(x, A, "torch"))
     for direction, rate in enumerate(A * _LOG2_E):
         backwards = reverse != bool(direction)
         h = _entering_states(first, u, delta, rate, B, backwards, adjoint=False)
-        if entering.numel():
-            entering[:, :, direction] = h.unflatten(0, (len(x), -1))
+        saved = entering.view(len(h), -1, *A.shape)[:, :, direction]
         for rows in _tiles(h):
-            _forward_tile(h[rows], rate, backwards, *(t[:, rows] for t in (u, delta, B, C, y)))
+            for index, tokens in _segments(length, backwards):
+                saved[rows, index] = h[rows]
+                sequences = (t[tokens, rows] for t in (u, delta, B, C, y))
+                _forward_tile(h[rows], rate, backwards, *sequences)
         h_last += h.unflatten(0, (len(x), -1))[:, 0 if backwards else -1]
     return _unfold(y, like=x), h_last, entering
 
@@ -65,17 +68,19 @@ def backward(
     u = steps * values
     gradients = du, d_delta, dB, dC = [torch.zeros_like(t) for t in (u, steps, B, C)]
     dA, dh0 = torch.zeros_like(A), torch.zeros_like(dh_last)
-    tiles = _tiles(A.new_empty(()).expand(u.shape[1], *A.shape[1:]))
-    workspace = A.new_empty(2, length, tiles[0].stop, *A.shape[1:])
+    saved = entering.view(u.shape[1], -1, *A.shape)
+    tiles = _tiles(saved[:, 0, 0])
+    workspace = A.new_empty(2, plan.SEGMENT, tiles[0].stop, *A.shape[1:])
     for direction, rate in enumerate(A * _LOG2_E):
         backwards = reverse != bool(direction)
-        h = entering[:, :, direction].flatten(0, 1) if entering.numel() else _or_zeros(h0, dh0)
         g = _entering_states(dh_last, dy, steps, rate, C, not backwards, adjoint=True)
         for rows in tiles:
-            sequences = (t[:, rows] for t in (u, steps, B, C, dy, *gradients))
-            dA[direction] += _backward_tile(
-                h[rows].clone(), g[rows], rate, backwards, workspace, *sequences
-            )
+            dA_rows = torch.zeros_like(g[rows])
+            for index, tokens in _segments(length, not backwards):
+                h = saved[rows, index, direction].clone()
+                sequences = (t[tokens, rows] for t in (u, steps, B, C, dy, *gradients))
+                _backward_tile(h, g[rows], dA_rows, rate, backwards, workspace, *sequences)
+            dA[direction] += dA_rows.sum(0)
         dh0 += g.unflatten(0, (len(x), -1))[:, -1 if backwards else 0]
     d_delta.addcmul_(du, values)
     dx = du.mul_(steps) if skip is None else du.mul_(steps).addcmul_(dy, skip)
@@ -90,7 +95,7 @@ def backward(
 
 
 def _forward_tile(h: Tensor, rate: Tensor, backwards: bool, *sequences: Tensor) -> None:
-    """Advance h (rows, states, channels) through a chunk, and add its outputs to y."""
+    """Advance h (rows, states, channels) through a segment, and add its outputs to y."""
     u, delta, B, C, y = sequences
     decay = torch.empty_like(h)
     for u_t, delta_t, C_t, y_t, B_t in _steps(
@@ -101,11 +106,17 @@ def _forward_tile(h: Tensor, rate: Tensor, backwards: bool, *sequences: Tensor) 
 
 
 def _backward_tile(
-    h: Tensor, g: Tensor, rate: Tensor, backwards: bool, workspace: Tensor, *sequences: Tensor
-) -> Tensor:
-    """Take g = dL/dh back through a chunk entered with h, add to the gradients, and return dA."""
+    h: Tensor,
+    g: Tensor,
+    dA: Tensor,
+    rate: Tensor,
+    backwards: bool,
+    workspace: Tensor,
+    *sequences: Tensor,
+) -> None:
+    """Take g = dL/dh back through a segment entered with h, and add to the gradients."""
     u, delta, B, C, dy, du, d_delta, dB, dC = sequences
-    shared = [*(t.unbind() for t in workspace[:, :, : len(h)]), *map(_rows, (u, delta, dy))]
+    shared = [*(t.unbind() for t in workspace[:, : len(u), : len(h)]), *map(_rows, (u, delta, dy))]
     h_transposed, g_transposed = h.mT, g.mT
     steps = _steps(backwards, *shared, _columns(B), _rows(dC))
     for decay, kept, u_t, delta_t, dy_t, B_t, dC_t in steps:
@@ -113,7 +124,7 @@ def _backward_tile(
         torch.addcmul(kept, B_t, u_t, out=h)
         dC_t.baddbmm_(dy_t, h_transposed)
 
-    dA, ln_2 = torch.zeros_like(h), h.new_full((len(h), 1, len(rate)), 1 / _LOG2_E)
+    ln_2 = h.new_full((len(h), 1, len(rate)), 1 / _LOG2_E)
     steps = _steps(not backwards, *shared, _columns(C), *map(_rows, (B, du, d_delta, dB)))
     for decay, kept, u_t, delta_t, dy_t, C_t, B_t, du_t, d_delta_t, dB_t in steps:
         g.addcmul_(C_t, dy_t)
@@ -123,7 +134,6 @@ def _backward_tile(
         dA.addcmul_(d_exponent, delta_t)
         d_delta_t.baddbmm_(ln_2, d_exponent.mul_(rate))
         g.mul_(decay)
-    return dA.sum(0)
 
 
 def _entering_states(
@@ -172,8 +182,10 @@ def _unfold(folded: Tensor, like: Tensor) -> Tensor:
     return sequence[:, : like.shape[1]].to(like.dtype).contiguous()
 
 
-def _or_zeros(state: Tensor | None, like: Tensor) -> Tensor:
-    return torch.zeros_like(like) if state is None else state.float()
+def _segments(length: int, backwards: bool) -> list[tuple[int, slice]]:
+    """Return the index and the tokens of each segment of a chunk."""
+    spans = [slice(start, start + plan.SEGMENT) for start in range(0, length, plan.SEGMENT)]
+    return _steps(backwards, range(len(spans)), spans)
 
 
 def _tiles(states: Tensor) -> list[slice]:
@@ -191,5 +203,5 @@ def _columns(sequence: Tensor) -> tuple[Tensor, ...]:
     return sequence.unsqueeze(3).unbind()
 
 
-def _steps(backwards: bool, *sequences: Iterable[Tensor]) -> list[Any]:
+def _steps(backwards: bool, *sequences: Iterable[Any]) -> list[Any]:
     return list(zip(*sequences, strict=True))[:: -1 if backwards else 1]
