@@ -159,14 +159,14 @@ class Converter:
 
 def _centre(points: np.ndarray) -> tuple[np.ndarray, tuple[float, float, float]]:
     """Subtract the mean in float64: float32 would round survey coordinates to half a metre."""
-    columns = np.array(points.T, np.float64, order="C")  # NumPy is slow along rows of three
-    if not -_MAX_EXTENT < columns.min() <= columns.max() < _MAX_EXTENT:
-        raise UserError(f"its coordinates pass the limit of {_MAX_EXTENT:g}")
-    origin = columns.sum(axis=1) / len(points)
     centred = np.empty(points.shape, POINT_TYPE)
-    for axis in range(3):
-        centred[:, axis] = columns[axis] - origin[axis]
-    x, y, z = origin.tolist()
+    with np.errstate(over="ignore", invalid="ignore"):
+        # By columns, as NumPy is slow along rows of three.
+        x, y, z = origin = [float(column.sum()) / len(points) for column in points.T]
+        for axis in range(3):
+            np.subtract(points[:, axis], origin[axis], out=centred[:, axis], casting="same_kind")
+    if not -_MAX_EXTENT < centred.min() <= centred.max() < _MAX_EXTENT:
+        raise UserError(f"its extent passes the limit of {_MAX_EXTENT:g}")
     return centred, (x, y, z)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import tarfile
 from functools import lru_cache
 
@@ -19,6 +20,9 @@ from strumamba_dist.data.shard_format import (
     Shard,
 )
 
+_FLUSH_BYTES = 4 << 20
+_CHECKSUM_FIELD = slice(148, 154)  # of a tar header, in octal
+
 
 class ShardWriter:
     """Writes `PREFIX-000.tar`, `PREFIX-001.tar`, ..., starting a new one past `shard_bytes`."""
@@ -26,65 +30,101 @@ class ShardWriter:
     def __init__(self, folder: str, prefix: str, shard_bytes: int) -> None:
         self._folder, self._prefix, self._shard_bytes = folder, prefix, shard_bytes
         self._written: list[Shard] = []
-        self._tar = io.BytesIO()
+        self._tar: _Tar | None = None
+
+    def add(self, sample: Sample) -> None:
+        self._tar = self._tar or _Tar(self._folder, f"{self._prefix}-{len(self._written):03d}")
+        self._tar.add(sample)
+        if self._tar.size >= self._shard_bytes:
+            self.finish()
+
+    def finish(self) -> list[Shard]:
+        if self._tar:
+            self._written.append(self._tar.finish())
+            self._tar = None
+        return self._written
+
+
+class _Tar:
+    """Written in place: nothing names a tar until it is whole."""
+
+    def __init__(self, folder: str, name: str) -> None:
+        self._folder, self._name = folder, name
+        filesystem, path = storage.locate(storage.join(folder, f"{name}.tar"))
+        self._file, self._is_local = filesystem.open(path, "wb"), storage.is_local(folder)
+        self._checksum = hashlib.sha256()
         self._rows: list[tuple[int, ...]] = []
+        self.size = self._flushed = 0
 
     def add(self, sample: Sample) -> None:
         # A counter, since WebDataset would cut a user's name at its first dot.
-        key = f"{self._shard_name()}-{len(self._rows):06d}"
-        offset = self._tar.tell()
+        key = f"{self._name}-{len(self._rows):06d}"
         description = json.dumps(sample.description()).encode()
-        json_at = self._add_member(f"{key}.json", b"", description) - offset
-        points_at = self._add_array(f"{key}.points.npy", sample.points, POINT_TYPE) - offset
+        record = bytearray()
+        json_at = _add_member(record, f"{key}.json", b"", description)
+        points_at = _add_array(record, f"{key}.points.npy", sample.points, POINT_TYPE)
         parts_at = 0
         if sample.point_labels is not None:
-            parts_at = self._add_array(f"{key}.parts.npy", sample.point_labels, PART_TYPE) - offset
-        with self._tar.getbuffer() as tar:
-            size, checksum = len(tar) - offset, xxhash.xxh3_64_intdigest(tar[offset:])
-        label = NO_LABEL if sample.label is None else sample.label
+            parts_at = _add_array(record, f"{key}.parts.npy", sample.point_labels, PART_TYPE)
+        span = (self.size, len(record), xxhash.xxh3_64_intdigest(record))
         places = (points_at, parts_at, json_at, len(description))
-        self._rows.append((offset, size, checksum, len(sample.points), *places, label))
-        if offset + size >= self._shard_bytes:
-            self._write_shard()
+        label = NO_LABEL if sample.label is None else sample.label
+        self._rows.append((*span, len(sample.points), *places, label))
+        self._write(record)
 
-    def finish(self) -> list[Shard]:
-        if self._rows:
-            self._write_shard()
-        return self._written
-
-    def _shard_name(self) -> str:
-        return f"{self._prefix}-{len(self._written):03d}"
-
-    def _add_array(self, name: str, array: np.ndarray, dtype: np.dtype) -> int:
-        values = np.ascontiguousarray(array, dtype)
-        return self._add_member(name, _npy_header(values.shape, dtype), values.data.cast("B"))
-
-    def _add_member(self, name: str, head: bytes, body: bytes | memoryview) -> int:
-        """Append a file that holds `head + body`. Returns the place of `body` in the tar."""
-        member = tarfile.TarInfo(name)  # no owner and no time, so the bytes are reproducible
-        member.size = len(head) + len(body)
-        self._tar.write(member.tobuf(tarfile.USTAR_FORMAT) + head)
-        place = self._tar.tell()
-        self._tar.write(body)
-        self._tar.write(bytes(-member.size % tarfile.BLOCKSIZE))
-        return place
-
-    def _write_shard(self) -> None:
-        self._tar.write(bytes(2 * tarfile.BLOCKSIZE))
+    def finish(self) -> Shard:
+        self._write(bytearray(2 * tarfile.BLOCKSIZE))
+        if self._is_local:
+            self._file.flush()
+            os.fsync(self._file.fileno())
+        self._file.close()
         rows = np.array(self._rows, INDEX_ROW)
-        tar, index = self._tar.getvalue(), _npy_header(rows.shape, INDEX_ROW) + rows.tobytes()
+        index = _npy_header(rows.shape, INDEX_ROW) + rows.tobytes()
         shard = Shard(
-            name=self._shard_name(),
+            name=self._name,
             samples=len(rows),
             points=int(rows["points"].sum()),
-            bytes=len(tar),
-            sha256=hashlib.sha256(tar).hexdigest(),
+            bytes=self.size,
+            sha256=self._checksum.hexdigest(),
             index_sha256=hashlib.sha256(index).hexdigest(),
         )
-        storage.write_bytes(storage.join(self._folder, shard.tar_file), tar)
         storage.write_bytes(storage.join(self._folder, shard.index_file), index)
-        self._written.append(shard)
-        self._tar, self._rows = io.BytesIO(), []
+        return shard
+
+    def _write(self, content: bytearray) -> None:
+        self._file.write(content)
+        self._checksum.update(content)
+        self.size += len(content)
+        unflushed = self.size - self._flushed
+        if unflushed >= _FLUSH_BYTES and self._is_local and hasattr(os, "posix_fadvise"):
+            # This sets the disk to work now, so that the final fsync has little to wait for.
+            os.posix_fadvise(self._file.fileno(), self._flushed, unflushed, os.POSIX_FADV_DONTNEED)
+            self._flushed = self.size
+
+
+def _add_array(record: bytearray, name: str, array: np.ndarray, dtype: np.dtype) -> int:
+    values = np.ascontiguousarray(array, dtype)
+    return _add_member(record, name, _npy_header(values.shape, dtype), values.data.cast("B"))
+
+
+def _add_member(record: bytearray, name: str, head: bytes, body: bytes | memoryview) -> int:
+    """Append a file that holds `head + body`. Returns the place of `body` in the record."""
+    header = bytearray(_nameless_header(len(head) + len(body)))
+    encoded = name.encode("ascii")
+    header[: len(encoded)] = encoded
+    header[_CHECKSUM_FIELD] = b"%06o" % (int(header[_CHECKSUM_FIELD], 8) + sum(encoded))
+    record += header + head
+    place = len(record)
+    record += body
+    record += bytes(-len(record) % tarfile.BLOCKSIZE)
+    return place
+
+
+@lru_cache(maxsize=4096)  # building a header takes as long as centring a cloud
+def _nameless_header(size: int) -> bytes:
+    member = tarfile.TarInfo()  # no owner and no time, so the bytes are reproducible
+    member.size = size
+    return member.tobuf(tarfile.USTAR_FORMAT)
 
 
 @lru_cache(maxsize=4096)
