@@ -45,7 +45,8 @@ def cluster_has_gpus() -> bool:
 def run_workers(work: Callable[[Placement], None], workers: int, *, use_gpu: bool) -> None:
     """Run `work` on every rank. Raises the error of the rank at fault, or `PeerLostError`."""
     cpus = 1.0 if use_gpu else _cpus_per_worker(workers)
-    threads = int(os.environ.get("OMP_NUM_THREADS") or math.ceil(cpus))
+    # On a real cluster the variable is not the user's: Ray sets it to 1 for a submitted driver.
+    threads = int((is_embedded() and os.environ.get("OMP_NUM_THREADS")) or math.ceil(cpus))
     with tempfile.TemporaryDirectory(prefix="strumamba-train-") as scratch:
         trainer = DataParallelTrainer(
             partial(_run_rank, work, scratch if is_embedded() else None, threads),
