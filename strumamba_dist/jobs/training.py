@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 from strumamba_dist import storage
 from strumamba_dist.data.generated import write_generated_shapes
@@ -20,7 +19,7 @@ from strumamba_dist.jobs.launchers import Launcher, ProcessLauncher, RayLauncher
 from strumamba_dist.jobs.progress import say
 from strumamba_dist.jobs.supervision import StopRequest, supervise
 from strumamba_dist.jobs.worker import Plan
-from strumamba_dist.tracking.config import sqlite_file, tracking_uri
+from strumamba_dist.tracking.config import is_private, sqlite_file, tracking_uri
 from strumamba_dist.tracking.tracker import Delivery, Tracker
 from strumamba_dist.train.folder import RunFolder
 
@@ -150,8 +149,7 @@ def _plan(config: JobConfig, folder: RunFolder) -> tuple[Plan, int]:
     if storage.exists(folder.stop_request):
         storage.remove(folder.stop_request)
     store = _store()
-    private = sqlite_file(store) or urlsplit(store).hostname in ("localhost", "127.0.0.1", "::1")
-    return Plan(config, run, store if private else None), total_steps
+    return Plan(config, run, store if is_private(store) else None), total_steps
 
 
 def _read_result(folder: RunFolder) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeFloat
 
@@ -22,6 +23,11 @@ class TrackingConfig(Settings):
 def tracking_uri() -> str:
     """MLflow's own variable, or its own default: `mlflow.db` in the working directory."""
     return os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{Path.cwd() / 'mlflow.db'}"
+
+
+def is_private(uri: str) -> bool:
+    """Whether the URI would mean another store on another machine."""
+    return bool(sqlite_file(uri)) or urlsplit(uri).hostname in ("localhost", "127.0.0.1", "::1")
 
 
 def sqlite_file(uri: str) -> Path | None:
