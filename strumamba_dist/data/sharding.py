@@ -135,7 +135,7 @@ def _finish(job: Job, layout: Layout, report: Report, tasks: int) -> None:
     seen_parts = [sorted(totals.label_parts[label]) for label in range(len(label_names))]
     manifest = Manifest(
         label_names=label_names,
-        part_names=layout.part_names or _numbered(part_count),
+        part_names=(layout.part_names or _numbered(part_count)) if part_count else [],
         category_parts=(layout.category_parts or seen_parts) if part_count else None,
         shards=totals.shards,
         layout=layout.title,
