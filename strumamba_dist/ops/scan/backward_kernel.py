@@ -7,7 +7,7 @@ With g = dL/dh, write `kept` for the h that token s inherits (decayed, before it
 
 so d_delta_t = sum_m A w_t + x_t sum_m B g, and dA = sum_t delta_t w_t. One pass in scan order
 carries h and adds the terms in `kept`; one against it carries g and adds the rest. A token's
-effect on its own output is in neither term, so fast decays lose nothing to cancellation.
+effect on its own output is in neither term, which keeps the cancellation between them small.
 """
 
 import triton
@@ -31,10 +31,14 @@ from strumamba_dist.ops.scan.tiles import (
 def _store_channel_sums(pointer, offset, products, STATES: tl.constexpr, PRECISION: tl.constexpr):
     """Sum a (states, channels) tile over its channels, which lie across the lanes."""
     state = tl.arange(0, products.shape[0])[:, None]
-    if products.shape[0] == 16:
+    if products.shape[0] <= 32:
+        if products.shape[1] == 64:
+            even, odd = tl.split(tl.reshape(products, (products.shape[0], 32, 2)))
+            per_lane = even + odd
+        else:
+            per_lane = products
         # One product with ones on the tensor cores replaces five shuffles and sums per state.
-        even, odd = tl.split(tl.reshape(products, (16, 32, 2)))
-        sums = tl.dot(even + odd, tl.full((32, 1), 1.0, tl.float32), input_precision=PRECISION)
+        sums = tl.dot(per_lane, tl.full((32, 1), 1.0, tl.float32), input_precision=PRECISION)
     else:
         sums = tl.sum(products, 1, keep_dims=True)
     tl.store(pointer + (offset + state), sums, mask=state < STATES)

@@ -111,7 +111,7 @@ class _Launch:
             "chunk_length": length,
             "BLOCK_STATES": block_states,
             "BLOCK_CHANNELS": block_channels,
-            "num_warps": min(max(block_states // 16, 1), 8),
+            "num_warps": min(max(block_states // 32, 1), 8),
             "maxnreg": plan.REGISTERS,
         }
 

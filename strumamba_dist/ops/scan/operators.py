@@ -3,7 +3,7 @@
 x, delta (batch, tokens, channels); A (directions, states, channels), of which the first runs
 backwards if `reverse` and the second the other way; BC (batch, tokens, states, 2); h0 (batch,
 states, channels); skip (channels,). A, BC and skip are float32, as is delta for two directions.
-All but x are contiguous.
+All but x are contiguous. `allow_tf32` lets the kernels sum dB and dC in TF32.
 """
 
 from typing import Any
