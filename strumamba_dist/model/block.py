@@ -74,8 +74,8 @@ class StructuralBlock(FusedRegion):
         `keep` (batch, 1, 1) scales the update, for drop path.
         """
         tokens = tokens + geometry.position_embedding
-        values, gate = self.token_input(self.token_norm(tokens)).chunk(2, -1)
-        x = self.token_map(self._convolve(values, geometry))
+        values, gate = self._values_and_gate(self.token_norm(tokens), geometry)
+        x = self.token_map(values)
         delta_logits, B, C = self._select(x, geometry)
         y, last_state = gated_scan(
             x,
@@ -93,14 +93,15 @@ class StructuralBlock(FusedRegion):
             None if states is None else self._add_update(states, last_state, keep),
         )
 
-    def _convolve(self, values: Tensor, geometry: BlockGeometry) -> Tensor:
-        if geometry.token_mean is not None:
-            return geometry.token_mean.of(values)
+    def _values_and_gate(self, tokens: Tensor, geometry: BlockGeometry) -> tuple[Tensor, Tensor]:
+        to_values, to_gate = self.token_input.weight.chunk(2)
+        # A mean commutes with the linear layer, and before it there are half the channels.
+        mixed = tokens if geometry.token_mean is None else geometry.token_mean.of(tokens)
+        values = functional.linear(mixed, to_values)
         if self.causal_conv is not None:
-            return self.causal_conv(
-                functional.pad(values.mT, (_CAUSAL_WIDTH - 1, 0))
-            ).mT.contiguous()
-        return values
+            history = functional.pad(values.mT, (_CAUSAL_WIDTH - 1, 0))
+            values = self.causal_conv(history).mT.contiguous()
+        return values, functional.linear(tokens, to_gate)
 
     def _select(self, x: Tensor, geometry: BlockGeometry) -> tuple[Tensor, Tensor, Tensor]:
         selected = self.selection(x)
@@ -115,7 +116,6 @@ class StructuralBlock(FusedRegion):
 
     def _initial_state(self, states: Tensor, geometry: BlockGeometry) -> Tensor:
         states = self.state_norm(states)
-        # A mean commutes with the linear layer, and before it there are half the channels.
         if geometry.state_mean is not None:
             states = geometry.state_mean.of(states)
         return self.state_map(self.state_input(states))

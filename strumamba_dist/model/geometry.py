@@ -103,6 +103,8 @@ class NeighbourWeights(ScalarNetworks):
         weights = logits.softmax(-1)
         if count > _DENSE_LIMIT:
             return [NeighbourMean(block, neighbours) for block in weights.unbind()]
+        if torch.is_autocast_enabled(positions.device.type):  # once here, not in every block
+            weights = weights.to(torch.get_autocast_dtype(positions.device.type))
         dense = weights.new_zeros(*weights.shape[:-1], count)
         dense = dense.scatter(-1, neighbours.expand_as(weights), weights)
         return [NeighbourMean(block, None) for block in dense.unbind()]

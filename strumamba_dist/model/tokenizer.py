@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from strumamba_dist.model.acceleration import FusedRegion
 from strumamba_dist.model.config import EncoderConfig
@@ -108,8 +109,12 @@ class PatchEmbedder(FusedRegion):
         )
 
     def _embed(self, offsets: Tensor) -> Tensor:
-        local = self.local(offsets / self.patch_radius)
-        joined = self.from_point(local) + self.from_pooled(_pool(local))[:, :, None]
+        first, norm, activation, widen = self.local
+        narrow = activation(norm(first(offsets / self.patch_radius)))
+        shared = self.from_pooled(_pool(widen(narrow))) + self.from_point(widen.bias)
+        # `widen` and `from_point` are both linear, and as one matrix they do half the arithmetic.
+        own = functional.linear(narrow, self.from_point.weight @ widen.weight)
+        joined = own + shared[:, :, None]
         return _pool(self.output(joined)).float()
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from strumamba_dist.model.acceleration import Tensors
 from strumamba_dist.tasks.task import Task
@@ -12,9 +12,18 @@ from strumamba_dist.train.flat import FlatParameters
 
 class GradientPass:
     def __init__(self, task: Task, groups: Sequence[FlatParameters], *, bf16: bool) -> None:
-        self._task, self._groups, self._bf16 = task, groups, bf16
-        self._parameters = [p for group in groups for p in group.parameters.values()]
-        self._slots = [view for group in groups for view in group.split(group.gradients).values()]
+        self._both, self._groups = _ForwardAndBackward(task, bf16), groups
+        # Autocast would cast each linear layer's weights, and their gradients, in a launch apiece.
+        self._originals = _linear_parameters(self._both) if bf16 else {}
+        self._lowered = {
+            name: nn.Parameter(original.detach().bfloat16(), original.requires_grad)
+            for name, original in self._originals.items()
+        }
+        self._leaves, self._slots = [], []
+        for group in groups:
+            for name, slot in group.split(group.gradients).items():
+                self._leaves.append(self._lowered.get(f"task.{name}", group.parameters[name]))
+                self._slots.append(slot)
         self.metric_names: list[str] = []
 
     def __call__(self, batch: Tensors) -> Tensor:
@@ -23,17 +32,48 @@ class GradientPass:
         Returns (metrics + 1, batch): a row for each of `metric_names`, then a row that is one for
         the samples to blame for a non-finite loss or gradient.
         """
-        device = self._groups[0].values.device
-        # Autocast's cache of cast weights would outlive a graph capture.
-        with torch.autocast(device.type, torch.bfloat16, self._bf16, cache_enabled=False):
-            metrics = self._task(batch)
-        gradients = torch.autograd.grad(
-            metrics["loss"].mean(), self._parameters, materialize_grads=True
+        _copy_all(list(self._lowered.values()), list(self._originals.values()))
+        metrics, gradients = torch.func.functional_call(
+            self._both, self._lowered, (batch, self._leaves)
         )
-        torch._foreach_copy_(self._slots, gradients)
+        _copy_all(self._slots, gradients)
 
         bad_loss = ~metrics["loss"].isfinite()
         bad_gradient = ~torch.stack([group.gradients.sum() for group in self._groups]).isfinite()
         blamed = bad_loss | (bad_gradient.any() & ~bad_loss.any())
         self.metric_names = list(metrics)
         return torch.stack([row.detach().float() for row in (*metrics.values(), blamed)])
+
+
+class _ForwardAndBackward(nn.Module):
+    """One call for both, because recomputed activations read the swapped-in weights again."""
+
+    def __init__(self, task: Task, bf16: bool) -> None:
+        super().__init__()
+        self.task, self.bf16 = task, bf16
+
+    def forward(self, batch: Tensors, leaves: list[Tensor]) -> tuple[Tensors, Sequence[Tensor]]:
+        # Autocast's cache of cast weights would outlive a graph capture.
+        with torch.autocast(leaves[0].device.type, torch.bfloat16, self.bf16, cache_enabled=False):
+            metrics = self.task(batch)
+        return metrics, torch.autograd.grad(metrics["loss"].mean(), leaves, materialize_grads=True)
+
+
+def _linear_parameters(root: nn.Module) -> dict[str, nn.Parameter]:
+    """Of plain linear layers only: the subclass that reads coordinates stays in float32."""
+    return {
+        name: parameter
+        for prefix, module in root.named_modules()
+        if type(module) is nn.Linear
+        for name, parameter in module.named_parameters(prefix)
+    }
+
+
+@torch.no_grad()
+def _copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    # Mixed types or strides in one call would fall back to a launch for each tensor.
+    for dtype in {source.dtype for source in sources}:
+        pairs = [
+            (t, s.contiguous()) for t, s in zip(targets, sources, strict=True) if s.dtype == dtype
+        ]
+        torch._foreach_copy_(*map(list, zip(*pairs, strict=True)))

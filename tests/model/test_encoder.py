@@ -184,3 +184,10 @@ def test_work_in_pieces_equals_work_done_whole(monkeypatch):
         tokens = encode(encoder, clouds()).tokens
         results.append((tokens, torch.autograd.grad(tokens[..., 0].sum(), [*encoder.parameters()])))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
+
+
+def test_the_patch_embedder_is_a_pointnet():
+    embedder, offsets = build().embedder, 0.1 * torch.randn(2, 3, 8, 3)
+    local = embedder.local(offsets / embedder.patch_radius)
+    joined = embedder.from_point(local) + embedder.from_pooled(local.amax(2, keepdim=True))
+    torch.testing.assert_close(embedder(offsets), embedder.output(joined).amax(2))

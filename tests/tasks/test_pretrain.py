@@ -78,10 +78,13 @@ def test_the_pass_can_be_repeated(shapes):
     assert all(map(torch.equal, first, (run(first_batch(shapes)), gradients())))
 
 
-def test_bfloat16_is_close_to_float32(shapes):
+@pytest.mark.parametrize("recompute", [False, True])
+def test_bfloat16_follows_the_weights_and_is_close_to_float32(shapes, recompute):
     results = []
     for bf16 in (False, True):
-        _, run, gradients = gradient_pass(shapes, bf16=bf16)
+        task, run, gradients = gradient_pass(shapes, bf16=bf16)
+        task.encoder.stack.recompute_activations = recompute
+        task.decoder.head.weight.data.mul_(2)
         results.append((run(first_batch(shapes))[0], gradients()))
     (loss, gradient), (low_loss, low_gradient) = results
     torch.testing.assert_close(low_loss, loss, rtol=0.02, atol=0)
