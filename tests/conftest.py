@@ -1,9 +1,12 @@
 import os
+import uuid
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
+
+from strumamba_dist import storage
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -57,3 +60,30 @@ def tracking_store(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLFLOW_TRACKING_URI", uri)
         yield uri
+
+
+@pytest.fixture(scope="module")
+def s3():
+    """A real S3 server on loopback."""
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+        patch.setenv("AWS_ACCESS_KEY_ID", "testing")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("no_proxy", "127.0.0.1")
+        s3fs.S3FileSystem.clear_instance_cache()
+        yield storage.locate("s3://any")[0]
+    s3fs.S3FileSystem.clear_instance_cache()
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3):
+    name = uuid.uuid4().hex
+    s3.mkdir(name)
+    return f"s3://{name}"

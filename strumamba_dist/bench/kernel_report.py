@@ -38,6 +38,7 @@ def kernel_facts(
     yield from compile_workload("1 x 65,536 tokens", partial(scan, 1, 65536), capability)
     yield from compile_workload("1,024 points", partial(point_workload, 1024), capability)
     yield from compile_workload("65,536 points", partial(sampling_workload, 65536), capability)
+    yield from compile_workload("1,048,576 points", scene_workload, capability)
 
 
 def facts_table(facts: list[KernelFacts]) -> Table:
@@ -75,6 +76,13 @@ def sampling_workload(points: int, count: int = 64) -> None:
     from strumamba_dist.ops.sampling import kernel
 
     kernel.farthest_points(_meta(128, points, 3), count)
+
+
+def scene_workload(points: int = 1 << 20) -> None:
+    """Launch the search for a large scan's patches on meta tensors."""
+    from strumamba_dist.ops.neighbours import kernel
+
+    kernel.nearest_neighbours(_meta(1, points // 16, 3), _meta(1, points, 3), 32)
 
 
 def point_workload(points: int, queries: int = 64, k: int = 32) -> None:

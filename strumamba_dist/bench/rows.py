@@ -8,11 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from rich.table import Table
 
+from strumamba_dist import storage
 from strumamba_dist.bench.timing import Timing
 
 
@@ -81,10 +82,9 @@ def versions() -> dict[str, str]:
     return found
 
 
-def write_rows(rows: Iterable[Row], path: Path) -> None:
-    """Write one JSON object a line."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps(asdict(row)) + "\n" for row in rows))
+def write_rows(rows: Iterable[Any], url: storage.Location) -> None:
+    """Write one JSON object for each dataclass, a line each."""
+    storage.write_bytes(url, "".join(json.dumps(asdict(row)) + "\n" for row in rows).encode())
 
 
 def rows_table(rows: Sequence[Row]) -> Table:

@@ -51,10 +51,10 @@ def _sampler(
         return _graph_sampler(call, device, warmup)
     for _ in range(warmup):
         call()
-    return lambda: _wall_seconds(call, device)
+    return lambda: wall_seconds(call, device)
 
 
-def _wall_seconds(call: Callable[[], object], device: torch.device) -> float:
+def wall_seconds(call: Callable[[], object], device: torch.device) -> float:
     def now() -> float:
         if device.type == "cuda":
             torch.cuda.synchronize(device)
@@ -71,7 +71,7 @@ def _graph_sampler(
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
     stream.wait_stream(torch.cuda.current_stream(device))
     with torch.cuda.stream(stream):
-        fastest = min(_wall_seconds(call, device) for _ in range(warmup + 1))
+        fastest = min(wall_seconds(call, device) for _ in range(warmup + 1))
         calls = min(max(round(_GRAPH_SECONDS / fastest), 1), _MOST_CALLS_IN_A_GRAPH)
         with torch.cuda.graph(graph, stream=stream):
             for _ in range(calls):

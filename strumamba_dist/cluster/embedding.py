@@ -1,5 +1,7 @@
 """Bulk inference on Ray Data: each actor holds the model, and reads its own share of the files."""
 
+import gc
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -7,6 +9,7 @@ import numpy as np
 import ray.data
 from ray import cloudpickle
 from ray.exceptions import OutOfMemoryError, RayActorError
+from ray.util.annotations import RayDeprecationWarning
 
 from strumamba_dist.cluster.session import is_embedded, ray_session
 from strumamba_dist.errors import UserError
@@ -53,22 +56,27 @@ def map_on_actors(
                 f"{workers} workers need a {kind} each, and this machine has {available}"
             )
         rows = [{"index": n, "task": cloudpickle.dumps(task)} for n, task in enumerate(tasks)]
-        outcomes = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
-            _Actor,
-            fn_constructor_args=(function,),
-            batch_size=1,
-            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=min(workers, len(tasks))),
-            num_cpus=0 if on_gpu else 1,
-            num_gpus=int(on_gpu),
-            max_restarts=_RETRIES,
-            max_task_retries=_RETRIES,
-        )
+        with warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
+            outcomes = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
+                _Actor,
+                fn_constructor_args=(function,),
+                batch_size=1,
+                compute=ray.data.ActorPoolStrategy(min_size=1, max_size=min(workers, len(tasks))),
+                num_cpus=0 if on_gpu else 1,
+                num_gpus=int(on_gpu),
+                max_restarts=_RETRIES,  # deprecated, with no named parameters in their place yet
+                max_task_retries=_RETRIES,
+            )
         try:
             yield from _in_order(outcomes.iter_rows())
         except (RayActorError, OutOfMemoryError) as error:
             raise UserError(
                 "a worker kept dying, perhaps for lack of memory: fewer workers= need less"
             ) from error
+        finally:
+            # Actors hold their CPUs until the last handle goes, and Ray Data keeps those in cycles.
+            del outcomes
+            gc.collect()
 
 
 def _in_order(rows: Any) -> Iterator[Any]:

@@ -21,7 +21,10 @@ _EMBEDDED = "STRUMAMBA_EMBEDDED_RAY"
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
+    # Unused, and each costs seconds at every start.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
 }
 _LOOPBACK = {
     _EMBEDDED: "1",
@@ -36,16 +39,15 @@ _LOOPBACK = {
 @contextmanager
 def ray_session() -> Iterator[None]:
     """Be connected to Ray for the block. Nested sessions share the outermost connection."""
-    if ray.is_initialized():
-        yield
-        return
     with ExitStack() as stack:
-        stack.enter_context(overridden_environment(_QUIET))
-        if address := _running_cluster():
-            stack.callback(ray.shutdown)
-            _join(address)
-        else:
-            _start_embedded(stack)
+        if not ray.is_initialized():
+            stack.enter_context(overridden_environment(_QUIET))
+            if address := _running_cluster():
+                stack.callback(ray.shutdown)
+                _join(address)
+            else:
+                _start_embedded(stack)
+        # In nested sessions too: importing one of Ray's libraries turns its logging back on.
         for name in ("ray", "ray.data", "ray.train"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         yield

@@ -38,18 +38,16 @@ class _OwnProcessGroup(BackendConfig):
         return _PeerVisibleGpus
 
 
-def cluster_has_gpus() -> bool:
-    return ray.cluster_resources().get("GPU", 0) > 0
+def cluster_gpus() -> int:
+    return int(ray.cluster_resources().get("GPU", 0))
 
 
 def run_workers(work: Callable[[Placement], None], workers: int, *, use_gpu: bool) -> None:
     """Run `work` on every rank. Raises the error of the rank at fault, or `PeerLostError`."""
-    cpus = 1.0 if use_gpu else _cpus_per_worker(workers)
-    # On a real cluster the variable is not the user's: Ray sets it to 1 for a submitted driver.
-    threads = int((is_embedded() and os.environ.get("OMP_NUM_THREADS")) or math.ceil(cpus))
+    cpus = 1.0 if use_gpu else cpus_per_worker(workers)
     with tempfile.TemporaryDirectory(prefix="strumamba-train-") as scratch:
         trainer = DataParallelTrainer(
-            partial(_run_rank, work, scratch if is_embedded() else None, threads),
+            partial(_run_rank, work, scratch if is_embedded() else None, threads_for(cpus)),
             backend_config=_OwnProcessGroup(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers, use_gpu=use_gpu, resources_per_worker={"CPU": cpus}
@@ -63,7 +61,12 @@ def run_workers(work: Callable[[Placement], None], workers: int, *, use_gpu: boo
             raise _root_cause(error, workers) from None
 
 
-def _cpus_per_worker(workers: int) -> float:
+def threads_for(cpus: float) -> int:
+    # On a real cluster the variable is not the user's: Ray sets it to 1 for a submitted driver.
+    return int((is_embedded() and os.environ.get("OMP_NUM_THREADS")) or math.ceil(cpus))
+
+
+def cpus_per_worker(workers: int) -> float:
     """The largest share at which all the workers still fit on the nodes."""
     nodes = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
     for cpus in range(_MOST_THREADS, 0, -1):

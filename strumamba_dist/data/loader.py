@@ -47,17 +47,7 @@ def training_batches(
     return (batch_at(step) for step in itertools.count(start_step))
 
 
-def evaluation_batches(
-    samples: Samples, *, batch: int, points: int, rank: int = 0, world_size: int = 1
-) -> Iterator[Batch]:
-    """This rank's contiguous share of the samples. Ranks may differ by one batch."""
-    start, stop = (len(samples) * edge // world_size for edge in (rank, rank + 1))
-    for first in range(start, stop, batch):
-        yield _read_batch(samples, np.arange(first, min(first + batch, stop)), points, None)
-
-
-def _read_batch(samples: Samples, ids: np.ndarray, points: int, keys: np.ndarray | None) -> Batch:
-    """Without `keys`, each sample's checksum chooses its points and its seed."""
+def _read_batch(samples: Samples, ids: np.ndarray, points: int, keys: np.ndarray) -> Batch:
     batch: Batch = {
         "points": np.empty((len(ids), points, 3), np.float32),
         "labels": np.empty(len(ids), np.int64),
@@ -70,7 +60,7 @@ def _read_batch(samples: Samples, ids: np.ndarray, points: int, keys: np.ndarray
     for leader in stream:
         group = [leader, *itertools.islice(stream, _GROUP_POINTS // len(leader.points))]
         rows = slice(first, first + len(group))
-        own_keys = np.array([s.checksum for s in group], np.uint64) if keys is None else keys[rows]
+        own_keys = keys[rows]
         chosen = choose_points(own_keys, np.array([len(s.points) for s in group]), points)
         batch["labels"][rows] = [stored.label for stored in group]
         batch["seeds"][rows] = own_keys >> 32

@@ -92,11 +92,9 @@ class Samples:
             shards[own] = reader.shard_of(rows[own])
             rows[own] -= reader.shard_starts[shards[own]]
         for owner, shard, row in zip(owners.tolist(), shards.tolist(), rows.tolist(), strict=True):
-            points, parts, label, checksum, description = self._readers[owner].read(shard, row)
+            points, parts, label, description = self._readers[owner].read(shard, row)
             parts = None if parts is None else self._part_maps[owner][parts]
-            yield StoredSample(
-                points, parts, self._label_maps[owner].item(label), checksum, description
-            )
+            yield StoredSample(points, parts, self._label_maps[owner].item(label), description)
 
     def pools(self) -> list[Pool]:
         """What the training order needs to know of each set that has samples here."""

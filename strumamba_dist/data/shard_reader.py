@@ -25,7 +25,6 @@ class StoredSample(NamedTuple):
     points: np.ndarray  # (n, 3) float32, read-only
     point_labels: np.ndarray | None
     label: int
-    checksum: int
     description_json: bytes
 
     def description(self) -> dict[str, Any]:
@@ -86,7 +85,6 @@ class SplitReader:
             np.ndarray((count, 3), POINT_TYPE, content, points_at),
             np.ndarray(count, PART_TYPE, content, parts_at) if parts_at else None,
             label,
-            checksum,
             content[json_at : json_at + json_size],
         )
 

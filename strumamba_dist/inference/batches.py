@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from strumamba_dist.inference.clouds import InputCloud
+from strumamba_dist.model.tokenizer import Patches
 
 # Large clouds end a batch early, so that memory does not grow with the batch size.
 _BATCH_INPUT_POINTS = 1 << 22
@@ -32,6 +33,21 @@ def batched(clouds: Iterable[Cloud], size: int) -> Iterator[list[Cloud]]:
             batch, points = [], 0
     if batch:
         yield batch
+
+
+def padded_batches(clouds: Iterable[Patches], tokens: int) -> Iterator[Patches]:
+    """Single clouds of any lengths, in order, in batches of at most `tokens` with their padding."""
+    batch: list[Patches] = []
+    longest = 0
+    for cloud in clouds:
+        length = cloud.offsets.shape[1]
+        if batch and (len(batch) + 1) * max(longest, length) > tokens:
+            yield Patches.join(batch)
+            batch, longest = [], 0
+        batch.append(cloud)
+        longest = max(longest, length)
+    if batch:
+        yield Patches.join(batch)
 
 
 def stacks(batch: list[InputCloud], device: torch.device) -> list[Tensor]:

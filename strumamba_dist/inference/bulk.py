@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Embedder:
 
     model: PointModel
     device: str
-    tokens: int | None
+    tokens: int | Literal["auto"] | None
     compiles: bool
     _ready: bool = False
 

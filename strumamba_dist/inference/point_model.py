@@ -1,11 +1,12 @@
 """The object that `strumamba_dist.load` returns."""
 
 import itertools
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from numbers import Integral
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from strumamba_dist.errors import UserError
-from strumamba_dist.inference.batches import batched, collect, stacks
+from strumamba_dist.inference.batches import batched, collect, padded_batches, stacks
 from strumamba_dist.inference.canonical import canonicalise
 from strumamba_dist.inference.clouds import Axis, InputCloud, checked_clouds
 from strumamba_dist.inference.names import numbers_of
@@ -22,6 +23,7 @@ from strumamba_dist.model.acceleration import compile_regions
 from strumamba_dist.model.card import ModelCard
 from strumamba_dist.model.encoder import Encoder, pool_tokens
 from strumamba_dist.model.heads import Classifier, Segmenter, build_network
+from strumamba_dist.model.tokenizer import Patches
 from strumamba_dist.model.weights import load_strictly, read_model
 from strumamba_dist.ops.noise import stream_id, uniform
 
@@ -62,29 +64,39 @@ class PointModel:
         return self
 
     def embed(
-        self, clouds: Iterable[ArrayLike], tokens: int | None = None, *, up_axis: Axis = "z"
+        self,
+        clouds: Iterable[ArrayLike],
+        tokens: int | Literal["auto"] | None = None,
+        *,
+        up_axis: Axis = "z",
     ) -> np.ndarray:
         """Clouds, each (n, 3) -> float32 (clouds, 2 * width).
 
         `tokens` sets the sequence length. The number of points drawn grows in proportion.
+        With `auto`, each cloud gets the length that takes in all of its points.
         """
-        length = self._checked_tokens(tokens)
+        length = self._checked_tokens(None if tokens == "auto" else tokens)
         bf16 = self.bf16 and self.device.type == "cuda"
 
-        def pooled(points: Tensor) -> Tensor:
+        def pooled(patches: Patches) -> Tensor:
             # Autocast's cache of cast weights would outlive a graph capture.
-            with torch.autocast(points.device.type, torch.bfloat16, bf16, cache_enabled=False):
-                return pool_tokens(
-                    self.encoder(self.encoder.tokenize(points, length)).tokens
-                ).float()
+            with torch.autocast(self.device.type, torch.bfloat16, bf16, cache_enabled=False):
+                return pool_tokens(self.encoder(patches).tokens, patches.padding).float()
+
+        def from_points(points: Tensor) -> Tensor:
+            return pooled(self.encoder.tokenize(points, length))
 
         def embedded(batch: list[InputCloud]) -> Tensor:
             points = self._model_input(stacks(batch, self.device), length)
-            return self._run(("embed", bf16), pooled, points, length)
+            return self._run(("embed", bf16), from_points, points, length)
 
         with self._computing():
-            batches = self._batches(clouds, up_axis, length)
-            return collect(map(embedded, batches), 2 * self.card.encoder.width)
+            if tokens == "auto":
+                each = map(self._patches, checked_clouds(clouds, up_axis))
+                results = map(pooled, padded_batches(each, self._batch_size(1)))
+            else:
+                results = map(embedded, self._batches(clouds, up_axis, length))
+            return collect(results, 2 * self.card.encoder.width)
 
     def predict(
         self,
@@ -166,7 +178,7 @@ class PointModel:
     def _label_points(
         self, network: Segmenter, batch: list[InputCloud], categories: list[int], tokens: int
     ) -> Iterator[np.ndarray]:
-        config, count = self.card.encoder, self._points(tokens)
+        config, count = self.card.encoder, self._points(tokens, len(batch[0].points))
         raw = stacks(batch, self.device)
         groups = [canonicalise(stack, count, normalize=config.normalize) for stack in raw]
         own = torch.tensor(categories, device=self.device)
@@ -207,9 +219,22 @@ class PointModel:
             )
         return int(tokens)
 
-    def _points(self, tokens: int) -> int:
+    def _points(self, tokens: int, available: int) -> int:
+        """As many points a token as in training. A longer sequence repeats none to get there."""
         config = self.card.encoder
-        return max(config.patch_points, tokens * config.points // config.tokens)
+        in_proportion = max(config.patch_points, tokens * config.points // config.tokens)
+        return min(in_proportion, max(available, config.points))
+
+    def _own_tokens(self, cloud: InputCloud) -> int:
+        config = self.card.encoder
+        whole = len(cloud.points) * config.tokens // config.points
+        return min(max(whole, config.tokens), max(MOST_TOKENS, config.tokens))
+
+    def _patches(self, cloud: InputCloud) -> Patches:
+        tokens = self._own_tokens(cloud)
+        return self.encoder.tokenize(
+            self._model_input(stacks([cloud], self.device), tokens), tokens
+        )
 
     def _batch_size(self, tokens: int) -> int:
         on_gpu = self.device.type == "cuda"
@@ -218,10 +243,13 @@ class PointModel:
     def _batches(
         self, clouds: Iterable[ArrayLike], up_axis: Axis, tokens: int
     ) -> Iterator[list[InputCloud]]:
-        return batched(checked_clouds(clouds, up_axis), self._batch_size(tokens))
+        runs = itertools.groupby(
+            checked_clouds(clouds, up_axis), lambda cloud: self._points(tokens, len(cloud.points))
+        )
+        return (batch for _, run in runs for batch in batched(run, self._batch_size(tokens)))
 
     def _model_input(self, raw: list[Tensor], tokens: int, view: int = 0) -> Tensor:
-        count = self._points(tokens)
+        count = self._points(tokens, raw[0].shape[1])
 
         def drawn(clouds: Tensor) -> Tensor:
             normalize = self.card.encoder.normalize
@@ -237,7 +265,9 @@ class PointModel:
     ) -> Tensor:
         full = self._batch_size(tokens)
         # A sequence that fills the GPU alone is not slowed by kernel launches.
-        if self._replays is None or not rows.is_cuda or full == 1:
+        # Nor is a graph worth keeping for a point count that only one cloud has.
+        own_count = rows.shape[1] != self._points(tokens, sys.maxsize)
+        if self._replays is None or not rows.is_cuda or full == 1 or own_count:
             return function(rows)
         # Every size is compiled anew.
         sizes = (1, full) if self._compiled else (1, max(1, full // 32), max(1, full // 4), full)

@@ -46,7 +46,7 @@ class AblationConfig(Settings):
     finetune: dict[str, Any]
     variants: dict[FolderName, Variant] = Field(min_length=1)
     # By default all the variants.
-    only: list[str] = Field(default_factory=list)
+    only: list[FolderName] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

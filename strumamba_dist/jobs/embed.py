@@ -23,6 +23,8 @@ _TASK_CLOUDS, _TASK_FILES = 1024, 64
 
 
 class EmbedConfig(FileCommandConfig):
+    # `auto` gives each cloud the length that takes in all of its points.
+    tokens: PositiveInt | Literal["auto"] | None = None  # type: ignore[assignment]
     # `auto` is Ray Data for bulk work or several workers, and else this process.
     launcher: Literal["auto", "ray", "process"] = "auto"
     # By default one for each of the cluster's GPUs, or else for each CPU.

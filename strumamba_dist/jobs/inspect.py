@@ -1,4 +1,4 @@
-"""`strumamba inspect`: what a point file or a shard set holds."""
+"""`strumamba inspect`: what a point file, a shard set, a checkpoint or a model holds."""
 
 import json
 from typing import Any
@@ -13,6 +13,7 @@ from strumamba_dist.data.samples import open_samples
 from strumamba_dist.data.shard_format import REPORT_FILE
 from strumamba_dist.data.shard_set import ShardSet, is_shard_set
 from strumamba_dist.errors import UserError
+from strumamba_dist.jobs.inspect_weights import describe_weights
 from strumamba_dist.jobs.progress import say
 
 _PICTURE_COLUMNS = 6
@@ -22,10 +23,16 @@ _NAMES_SHOWN = 8
 def inspect_command(path: str, *, as_json: bool = False, picture: str | None = None) -> None:
     if is_shard_set(path):
         _inspect_shard_set(ShardSet(path), as_json, picture)
-    elif not storage.exists(path):
+    elif not (path.startswith("models:") or storage.exists(path)):
         raise UserError(f"{path} does not exist")
+    elif (facts := describe_weights(path)) is not None:
+        if picture:
+            raise UserError("--picture is for point files and shards")
+        print(json.dumps(facts)) if as_json else _say_facts(path, facts)
     elif storage.list_names(path):
-        raise UserError(f"{path} is a folder but not a shard set: name one of its files")
+        raise UserError(
+            f"{path} is a folder, but not shards, a checkpoint or a model: name something in it"
+        )
     else:
         _inspect_point_file(path, as_json, picture)
     if picture and not as_json:
@@ -47,7 +54,12 @@ def say_shard_set(shard_set: ShardSet) -> None:
             "fingerprint": shard_set.fingerprint[:16],
         },
     )
-    for note in facts["notes"]:
+    say_shard_notes(shard_set)
+
+
+def say_shard_notes(shard_set: ShardSet) -> None:
+    """What sharding left out or assumed."""
+    for note in shard_set.manifest.notes:
         say(_printable(f"Note: {note}"))
     filesystem, report = storage.locate(storage.join(shard_set.url, REPORT_FILE))
     if filesystem.exists(report) and filesystem.size(report):

@@ -67,29 +67,44 @@ class RayLauncher:
         self._stack.enter_context(ray_session())
 
     def run(self, plan: Plan | None) -> None:
-        from strumamba_dist.cluster.training import cluster_has_gpus, run_workers
+        from strumamba_dist.cluster.training import run_workers
 
         config, use_gpu = self._config, self._use_gpu
         if use_gpu is None:
-            use_gpu = config.device == "cuda" or (config.device == "auto" and cluster_has_gpus())
+            use_gpu = usable_gpus(config.device) > 0
         run_workers(partial(run_worker, plan, config.faults), config.workers, use_gpu=use_gpu)
 
 
 Launcher = ProcessLauncher | RayLauncher
 
 
+def usable_gpus(device: str) -> int:
+    """Inside a Ray session. A real cluster that has no GPU yet may grow one when asked."""
+    from strumamba_dist.cluster.session import is_embedded
+    from strumamba_dist.cluster.training import cluster_gpus
+
+    if is_embedded():
+        return _local_gpus(device, 1)
+    return 0 if device == "cpu" else max(cluster_gpus(), device == "cuda")
+
+
 def _uses_local_gpus(config: JobConfig, workers: int) -> bool:
     """Whether `workers` on this machine train on GPUs. Refuses what the machine cannot do."""
-    gpus = 0
-    if config.device != "cpu":
-        import torch
-
-        gpus = torch.cuda.device_count()
-    if (gpus or config.device == "cuda") and workers > gpus:
-        raise UserError(
-            f"{workers} workers need a GPU each, and this machine has {gpus}: "
-            "lower workers=, join a Ray cluster, or set device=cpu"
-        )
+    gpus = _local_gpus(config.device, workers)
     if config.kernels == "triton" and not gpus and os.environ.get("TRITON_INTERPRET") != "1":
         raise UserError("kernels=triton needs a GPU, or TRITON_INTERPRET=1 to run on a CPU")
     return gpus > 0
+
+
+def _local_gpus(device: str, workers: int) -> int:
+    if device == "cpu":
+        return 0
+    import torch
+
+    gpus = torch.cuda.device_count()
+    if (gpus or device == "cuda") and workers > gpus:
+        raise UserError(
+            f"workers={workers} needs a GPU for each, and this machine has {gpus}: "
+            "use fewer, join a Ray cluster, or set device=cpu"
+        )
+    return gpus

@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 
 from strumamba_dist import storage
 from strumamba_dist.data.generated import write_generated_shapes
-from strumamba_dist.data.shard_set import is_shard_set
+from strumamba_dist.data.shard_set import ShardSet, is_shard_set
 from strumamba_dist.errors import UserError
 from strumamba_dist.jobs.claim import claim, exclusive
 from strumamba_dist.jobs.config import resolve_config
+from strumamba_dist.jobs.inspect import say_shard_notes
 from strumamba_dist.jobs.job_config import JobConfig
 from strumamba_dist.jobs.launchers import Launcher, ProcessLauncher, RayLauncher, torchrun_size
 from strumamba_dist.jobs.progress import say
@@ -52,7 +53,7 @@ def run_training(config: JobConfig) -> dict[str, Any]:
         config = take_folder(config, folder, launcher, stack)
         plan, total_steps = _plan(config, folder)
         settings = config.model_dump(mode="json") | {"data_fingerprint": plan.run.data_fingerprint}
-        tracker = Tracker(_store(), config.tracking, folder, plan.run.id, settings)
+        tracker = Tracker(job_store(), config.tracking, folder, plan.run.id, settings)
         try:
             # Under torchrun the other ranks are waiting, whether or not there is work.
             if _read_result(folder).get("steps") != total_steps or torchrun_size():
@@ -79,7 +80,7 @@ def run_training(config: JobConfig) -> dict[str, Any]:
 def check_job(config: JobConfig) -> RunFolder:
     """Refuse paths that cannot work, before anything slow starts. Gives the job's folder."""
     folder = RunFolder(storage.absolute(config.out))
-    _refuse_passing_folder(folder.url)
+    refuse_passing_folder(folder.url)
     _check_sources(config)
     return folder
 
@@ -96,7 +97,7 @@ def _in_passing_folder(path: str | Path) -> bool:
     return "/runtime_resources/working_dir_files/" in f"{path}/"
 
 
-def _refuse_passing_folder(out: str) -> None:
+def refuse_passing_folder(out: str) -> None:
     if _in_passing_folder(out):
         raise UserError(
             f"out={out} is in the job's working directory, which Ray deletes: "
@@ -104,7 +105,7 @@ def _refuse_passing_folder(out: str) -> None:
         )
 
 
-def _store() -> str:
+def job_store() -> str:
     uri = tracking_uri()
     if (database := sqlite_file(uri)) and _in_passing_folder(database):
         return f"sqlite:///{Path.home() / database.name}"
@@ -134,6 +135,7 @@ def _sharded_data(
         if not is_shard_set(source):
             launcher.shard(source, destination := folder.path("shards", str(index)), config.shard)
             source = destination
+            say_shard_notes(ShardSet(source))
         shard_sets[storage.absolute(source)] = weight
     return shard_sets if len(shard_sets) > 1 else next(iter(shard_sets))
 
@@ -148,7 +150,7 @@ def _plan(config: JobConfig, folder: RunFolder) -> tuple[Plan, int]:
         )
     if storage.exists(folder.stop_request):
         storage.remove(folder.stop_request)
-    store = _store()
+    store = job_store()
     return Plan(config, run, store if is_private(store) else None), total_steps
 
 
@@ -162,13 +164,16 @@ def _say_result(
     scores = [f"{key} {value:.4g}" for key, value in result.items() if isinstance(value, float)]
     say(f"Finished {result['steps']} steps: {', '.join(scores)}")
     say(f"Model:      {folder.model}")
+    say_delivery(tracker, delivery)
+
+
+def say_delivery(tracker: Tracker, delivery: Delivery | None) -> None:
     if delivery is None:
         say(f"MLflow at {tracker.uri} is failing: {tracker.problem}")
-        say(
-            "Nothing is lost. The same command sends the metrics and registers the model."
-        )
+        say("Nothing is lost. The same command delivers what MLflow lacks.")
         return
-    say(f"Registered: {delivery.model_uri}")
+    if delivery.model_uri:
+        say(f"Registered: {delivery.model_uri}")
     page = f"/#/experiments/{delivery.experiment_id}/runs/{delivery.run_id}"
     if tracker.uri.startswith("http"):
         say(f"MLflow:     {tracker.uri.rstrip('/')}{page}")

@@ -74,8 +74,8 @@ class Tokenizer(FusedRegion):
         config = self.config
         centres = take(points, farthest_points(points, tokens))
         members = take(points, nearest_neighbours(centres, points, config.patch_points))
-        # The first picks are themselves a farthest-point sample, so they are the states' groups.
-        state_positions = members[:, : config.states].mean(2)
+        # The states' groups are the patches at a farthest-point sample of the centres.
+        state_positions = take(members, farthest_points(centres, config.states)).mean(2)
         patches = Patches(centres, members - centres[:, :, None], state_positions)
         if config.token_order == "sampled":
             return patches

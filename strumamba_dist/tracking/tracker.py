@@ -6,6 +6,7 @@ from concurrent.futures import wait
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from strumamba_dist import storage
 from strumamba_dist.background import in_daemon_thread
 from strumamba_dist.tracking.config import TrackingConfig
 from strumamba_dist.train.folder import RunFolder
@@ -69,7 +70,8 @@ class Tracker:
                     run.describe(self._settings)
                 run.deliver(Journal(self._folder).after(run.delivered_step))
                 if status:
-                    model_uri = run.register_model() if status == "FINISHED" else None
+                    has_model = status == "FINISHED" and storage.exists(self._folder.model)
+                    model_uri = run.register_model() if has_model else None
                     run.end(status)
                     return Delivery(run.experiment_id, run.id, model_uri)
             except Exception as error:  # whatever it is, training must go on

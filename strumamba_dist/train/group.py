@@ -1,8 +1,6 @@
 """One worker's place in the job: its process group, its device and its threads."""
 
-import ctypes
 import os
-import platform
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,13 +28,15 @@ def process_group(placement: Placement, timeout: float) -> Iterator[Any]:
     import torch
     import torch.distributed as dist
 
+    from strumamba_dist.train.memory import keep_freed_memory
+
     on_gpu = placement.gpu is not None
     device = torch.device("cuda", placement.gpu) if on_gpu else torch.device("cpu")
     os.environ["DS_ACCELERATOR"] = device.type
     if on_gpu:
         torch.cuda.set_device(device)
     else:
-        _keep_freed_memory()
+        keep_freed_memory()
     if placement.threads:
         torch.set_num_threads(placement.threads)
     meeting: dict[str, Any] = {"init_method": placement.rendezvous}
@@ -54,11 +54,3 @@ def process_group(placement: Placement, timeout: float) -> Iterator[Any]:
     yield device
     # Not after an error: the others would report a lost peer, and hide this rank's message.
     dist.destroy_process_group()
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns each large freed tensor to the kernel, and every step faults it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, megabytes in ((trim_threshold, 512), (top_pad, 128), (mmap_threshold, 32)):
-            ctypes.CDLL(None).mallopt(option, megabytes << 20)

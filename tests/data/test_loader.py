@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from strumamba_dist.data import order, shard_reader
 from strumamba_dist.data.hashing import choose_points, random_words
-from strumamba_dist.data.loader import evaluation_batches, training_batches
+from strumamba_dist.data.loader import training_batches
 from strumamba_dist.data.samples import open_samples
 from strumamba_dist.errors import UserError
 from tests.data.sources import cloud, shard_files
@@ -124,10 +124,10 @@ def test_training_holds_one_window_of_shards_open(samples, monkeypatch):
         assert len(os.listdir("/dev/fd")) - before <= 4
 
 
-def test_evaluation_bounds_its_open_files(samples, monkeypatch):
+def test_reading_in_order_bounds_its_open_files(samples, monkeypatch):
     monkeypatch.setattr(shard_reader, "MAX_OPEN_SHARDS", 3)
     before = len(os.listdir("/dev/fd"))
-    for _ in evaluation_batches(samples, batch=50, points=4):
+    for _ in samples.read(np.arange(len(samples))):
         assert len(os.listdir("/dev/fd")) - before <= 3
 
 
@@ -150,21 +150,6 @@ def test_every_point_is_as_likely_to_be_chosen_and_to_be_first(size):
         np.testing.assert_allclose(np.bincount(drawn), len(drawn) / size, rtol=0.15)
 
 
-@pytest.mark.parametrize(("world_size", "batch"), [(1, 1000), (7, 8), (300, 1)])
-def test_evaluation_is_once_and_the_same_however_it_is_shared(samples, world_size, batch):
-    expected = joined(evaluation_batches(samples, batch=13, points=16))
-    assert expected["ids"].tolist() == list(range(240))
-    shared = joined(
-        part
-        for rank in range(world_size)
-        for part in evaluation_batches(
-            samples, batch=batch, points=16, rank=rank, world_size=world_size
-        )
-    )
-    for key, values in expected.items():
-        np.testing.assert_array_equal(shared[key], values)
-
-
 @pytest.mark.usefixtures("any_windows")
 def test_a_subset_is_renumbered_and_keeps_each_sample(samples):
     chosen = np.random.default_rng(0).permutation(240)[:72]
@@ -176,8 +161,8 @@ def test_a_subset_is_renumbered_and_keeps_each_sample(samples):
     epoch = stream(subset, 2)
     assert sorted(epoch["ids"]) == list(range(72))
     np.testing.assert_array_equal(epoch["labels"], chosen[epoch["ids"]] // 40)
-    whole, part = (joined(evaluation_batches(s, batch=9, points=8)) for s in (samples, subset))
-    np.testing.assert_array_equal(part["points"], whole["points"][chosen])
+    for own, number in enumerate(chosen):
+        np.testing.assert_array_equal(subset.cloud(own)[0], samples.cloud(number)[0])
     with pytest.raises(IndexError):
         samples.subset([240])
 

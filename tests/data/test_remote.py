@@ -6,47 +6,21 @@ import logging
 import re
 import subprocess
 import sys
-import uuid
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
-import s3fs
-from moto.server import ThreadedMotoServer
 
 from strumamba_dist import storage
 from strumamba_dist.data import order
 from strumamba_dist.data.generated import write_generated_shapes
-from strumamba_dist.data.loader import evaluation_batches, training_batches
+from strumamba_dist.data.loader import training_batches
 from strumamba_dist.data.samples import open_samples
 from strumamba_dist.data.shard_config import ShardConfig
 from strumamba_dist.data.sharding import write_shard_set
 from strumamba_dist.errors import UserError
 from tests.data.sources import cloud, folder_bytes, write
-
-
-@pytest.fixture(scope="module")
-def s3():
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
-        patch.setenv("AWS_ACCESS_KEY_ID", "testing")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("no_proxy", "127.0.0.1")
-        s3fs.S3FileSystem.clear_instance_cache()
-        yield storage.locate("s3://any")[0]
-    s3fs.S3FileSystem.clear_instance_cache()
-    server.stop()
-
-
-@pytest.fixture
-def bucket(s3):
-    name = uuid.uuid4().hex
-    s3.mkdir(name)
-    return f"s3://{name}"
 
 
 @pytest.fixture
@@ -144,7 +118,7 @@ def test_a_damaged_remote_shard_is_named_and_not_cached(sorted_set, remote_set, 
     shard = sorted_set.shards[1]
     storage.write_bytes(f"{remote_set}/{shard.tar_file}", bytes(shard.bytes))
     with pytest.raises(UserError, match=f"{remote_set}/{shard.tar_file} does not match"):
-        list(evaluation_batches(open_samples(remote_set, "train"), batch=8, points=8))
+        list(open_samples(remote_set, "train").read(np.arange(240)))
     kept = [path.stem for path in cache.iterdir() if path.suffix != ".lock"]
     assert kept == [sorted_set.shards[0].sha256]
 

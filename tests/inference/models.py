@@ -11,8 +11,15 @@ from strumamba_dist.model.heads import build_network
 from strumamba_dist.model.weights import export_model
 
 ENCODER = {
-    "width": 16, "depth": 2, "states": 4, "embedder_width": 8, "geometry_width": 4,
-    "points": 64, "tokens": 8, "patch_points": 8, "patch_radius": 0.4,
+    "width": 16,
+    "depth": 2,
+    "states": 4,
+    "embedder_width": 8,
+    "geometry_width": 4,
+    "points": 64,
+    "tokens": 8,
+    "patch_points": 8,
+    "patch_radius": 0.4,
 }
 SHAPES = ["box", "cone", "cylinder", "pyramid", "sphere", "torus"]
 NAMES = {
@@ -39,11 +46,14 @@ def untrained(task, encoder=None, seed=0, **names):
     network = build_network(card).eval().requires_grad_(False)
     for name, parameter in network.named_parameters():
         if name.startswith("head.") and "norm" not in name:
-            parameter.mul_(0 if name.endswith("bias") else 300 if "from_point" in name else 3)
-    if task == "segment":  # a category's two parts take the two signs of one number
-        weight = network.head.output.weight
-        weight.sub_(weight.mean(1, keepdim=True))[1::2] = -weight[::2]
-    return PointModel(network, card)
+            parameter.mul_(0 if name.endswith("bias") else 30 if "from_point" in name else 3)
+    model = PointModel(network, card)
+    if task == "segment":  # so that no part wins everywhere
+        output, logits = network.head.output, []
+        with output.register_forward_hook(lambda _, given, made: logits.append(made)):
+            model.predict([random_cloud(200)], category=card.label_names[0])
+        output.bias.sub_(logits[0].mean((0, 1)))
+    return model
 
 
 def saved(model, folder):

@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+import ray
 
 import strumamba_dist as sd
 from strumamba_dist.data.readers import read_clouds
@@ -17,7 +18,7 @@ from strumamba_dist.jobs.embed import embed_command
 from strumamba_dist.jobs.evaluate import evaluate_command, probe_command
 from strumamba_dist.jobs.predict import predict_command
 from tests.inference.models import random_cloud, saved, untrained, write_parts
-from tests.support import succeed
+from tests.support import succeed, wait_until
 
 OFFSET = np.array([636_001.37, 4_849_203.91, 412.53])
 
@@ -67,6 +68,7 @@ def test_ray_gives_the_same_rows_in_the_same_order(models, shapes, ray_cluster, 
     assert len(set(here["keys"])) == 63
     np.testing.assert_array_equal(on_ray["keys"], here["keys"])
     np.testing.assert_allclose(on_ray["embeddings"], here["embeddings"], atol=1e-5)
+    wait_until(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"])
 
 
 def test_a_bad_file_is_named_and_the_others_are_kept(models, tmp_path):

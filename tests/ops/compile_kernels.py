@@ -13,6 +13,7 @@ def workload(dtype):
     report.scan_workload(1, 1024, dtype, directions=1)
     report.point_workload(1024)
     report.sampling_workload(65536)
+    report.scene_workload()
 
 
 def odd_sizes():

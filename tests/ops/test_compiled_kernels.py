@@ -40,7 +40,12 @@ def test_every_kernel_compiles(compiled, architecture, precision):
 
 def test_sizes_of_one_and_masked_tiles_compile(compiled):
     names = {fact["kernel"] for fact in compiled["odd sizes"]}
-    assert names == launched_kernels() - {"chunk_inflows", "combine_chunks", "sample_in_memory"}
+    assert names == launched_kernels() - {
+        "chunk_inflows",
+        "combine_chunks",
+        "sample_in_memory",
+        "search_buckets",
+    }
 
 
 def test_tiles_stay_in_registers(compiled):

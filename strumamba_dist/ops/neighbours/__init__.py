@@ -10,8 +10,9 @@ from strumamba_dist.ops.registry import check_shapes, operator
 def nearest_neighbours(
     queries: Tensor, points: Tensor, k: int, backend: Backend = "auto"
 ) -> Tensor:
-    """Find each query's `k` nearest points, nearest first; ties go to the lowest index.
+    """Find each query's `k` nearest points, nearest first.
 
+    Ties go to the lowest index. Large searches use a k-d tree, whose ties follow its own order.
     queries (batch, q, 3), points (batch, n, 3) -> indices (batch, q, k), int64.
     """
     check_shapes(queries=(queries, "batch q 3"), points=(points, "batch n 3"))

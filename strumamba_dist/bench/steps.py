@@ -1,0 +1,169 @@
+"""Whole training steps and embedding, beside a Transformer and a Mamba. Needs a process group."""
+
+import importlib.util
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from strumamba_dist.bench.figures import Figure, figures
+from strumamba_dist.bench.rows import Row, comparison_rows
+from strumamba_dist.bench.throughput import ThroughputRow
+from strumamba_dist.bench.timing import Timing, time_contenders
+from strumamba_dist.bench.workload import Workload
+from strumamba_dist.inference.point_model import PointModel
+from strumamba_dist.model.baselines import Baseline
+from strumamba_dist.model.encoder import pool_tokens
+from strumamba_dist.ops import use_backend
+from strumamba_dist.tasks.task import Task
+from strumamba_dist.train.engine import Engine
+
+OURS, TRANSFORMER, MAMBA = "strumamba", "transformer", "mamba-ssm"
+# What a peer would gain from this project's graphs and fusion, with none of its model.
+TRANSFORMER_HERE = "transformer on this engine"
+
+_LEARNING_RATE = 1e-5
+_PROFILED_KERNELS = 25
+
+
+def step_rows(workload: Workload, device: torch.device, rounds: int) -> Iterator[Row | Figure]:
+    """Forward, backward and the optimizer, with the batch already on the device."""
+    batch, on_gpu = workload.batch(device), device.type == "cuda"
+    task = workload.task()
+    engine = Engine(task, workload.config, device)
+    _check_first_step(engine, workload, batch, device)
+    steps = {OURS: lambda: engine.step(batch, _LEARNING_RATE)}
+    for baseline in _installed_baselines(device):
+        steps[baseline] = _eager_step(workload.task(baseline).to(device), batch, on_gpu)
+    if on_gpu:
+        peer = Engine(workload.task("transformer"), workload.config, device)
+        steps[TRANSFORMER_HERE] = lambda: peer.step(batch, _LEARNING_RATE)
+    # In a row, the host prepares one step while the device runs the one before, as in a job.
+    timings = _time_in_a_row(steps, device, rounds, calls=10 if on_gpu else 1)
+    yield from _rows(workload.name, workload.shape, timings, workload.config.batch, device)
+
+    encoder, points = task.exported()[0], batch["points"]
+    tokenize = time_contenders({OURS: lambda: encoder.tokenize(points)}, device, rounds)  # type: ignore[operator]
+    share = 100 * tokenize[OURS].median / timings[OURS].median
+    yield from figures(workload.name, {"sampling and neighbours, % of the step": share}, device)
+    if on_gpu:
+        yield from figures(workload.name, _kernel_times(steps[OURS]), device)
+
+
+def embedding_rows(workload: Workload, device: torch.device, rounds: int) -> Iterator[Row]:
+    """From arrays on the host to embeddings on the host, in bulk and for one cloud."""
+    on_gpu, points = device.type == "cuda", workload.model.points
+    encoder, card = workload.task().exported()
+    encoder.to(device).eval()
+    clouds = np.random.default_rng(0).normal(size=(2048 if on_gpu else 32, points, 3))
+    clouds = clouds.astype(np.float32)
+    with use_backend("torch"):
+        want = PointModel(encoder, card, bf16=False, graphs=False).embed(clouds[:8])  # type: ignore[arg-type]
+    model = PointModel(encoder, card)  # type: ignore[arg-type]
+    if on_gpu:
+        model.compile()
+    _require_close("embedding", torch.from_numpy(model.embed(clouds[:8])), torch.from_numpy(want))
+    peers = {
+        baseline: workload.task(baseline).exported()[0].to(device).eval()
+        for baseline in _installed_baselines(device)
+    }
+    for some in (clouds, clouds[:1]):
+        calls: dict[str, Callable[[], object]] = {OURS: partial(model.embed, some)}
+        calls |= {name: partial(_eager_embed, peer, some, device) for name, peer in peers.items()}
+        timings = time_contenders(calls, device, rounds, capture=False)
+        shape = f"{len(some):,} x {points:,} points, width {workload.model.width}"
+        yield from _rows("embedding", shape, timings, len(some), device)
+
+
+def _installed_baselines(device: torch.device) -> list[Baseline]:
+    has_mamba = device.type == "cuda" and importlib.util.find_spec("mamba_ssm")
+    return ["transformer", "mamba-ssm"] if has_mamba else ["transformer"]
+
+
+def _check_first_step(
+    engine: Engine, workload: Workload, batch: dict[str, Tensor], device: torch.device
+) -> None:
+    """The default path against eager float32 on the references: the loss, and the gradient."""
+    reference = workload.task().to(device)
+    with use_backend("torch"):
+        loss = reference(batch)["loss"].mean()
+        loss.backward()
+    outcome = engine.step(batch, _LEARNING_RATE)()
+    _require_close("loss", torch.tensor(outcome.metrics["loss"]), loss.detach().cpu())
+    # After one step, Adam's first moment is a multiple of the gradient.
+    moments = engine.optimizer_state()
+    pairs = [
+        (moments[f"exp_avg/{name}"].flatten(), parameter.grad.flatten())
+        for name, parameter in reference.named_parameters()
+        if parameter.grad is not None
+    ]
+    got, want = (torch.cat(side) for side in zip(*pairs, strict=True))
+    _require_close("gradient", got / got.norm(), want / want.norm(), limit=0.25)
+
+
+def _require_close(name: str, got: Tensor, want: Tensor, limit: float = 0.03) -> None:
+    error = ((got - want).norm() / want.norm()).item()
+    if not error <= limit:
+        raise AssertionError(f"the {name} is {error:.2g} away from the reference's")
+
+
+def _eager_step(task: Task, batch: dict[str, Tensor], on_gpu: bool) -> Callable[[], None]:
+    """As the peers' scripts train, sped up with bfloat16 and fused AdamW."""
+    adam = torch.optim.AdamW(task.parameters(), _LEARNING_RATE, fused=True)
+
+    def step() -> None:
+        with torch.autocast("cuda" if on_gpu else "cpu", torch.bfloat16, on_gpu):
+            loss = task(batch)["loss"].mean()
+        loss.backward()
+        adam.step()
+        adam.zero_grad()
+
+    return step
+
+
+@torch.no_grad()
+def _eager_embed(encoder: Any, clouds: np.ndarray, device: torch.device) -> Tensor:
+    embeddings = []
+    for points in torch.from_numpy(clouds).split(128):
+        with torch.autocast(device.type, torch.bfloat16, device.type == "cuda"):
+            embeddings.append(pool_tokens(encoder(encoder.tokenize(points.to(device))).tokens))
+    return torch.cat(embeddings).cpu()
+
+
+def _time_in_a_row(
+    steps: Mapping[str, Callable[[], object]], device: torch.device, rounds: int, calls: int
+) -> dict[str, Timing]:
+    runs = {name: lambda step=step: [step() for _ in range(calls)] for name, step in steps.items()}
+    timings = time_contenders(runs, device, rounds, capture=False)
+    return {name: Timing(t.median / calls, t.spread / calls) for name, t in timings.items()}
+
+
+def _rows(
+    work: str, shape: str, timings: dict[str, Timing], clouds: int, device: torch.device
+) -> Iterator[Row]:
+    fastest_peer = min(timings.keys() & {TRANSFORMER, MAMBA}, key=lambda name: timings[name].median)
+    for row in comparison_rows(work, shape, timings, fastest_peer, device):
+        yield ThroughputRow(**asdict(row), per_second=clouds / timings[row.implementation].median)
+    if MAMBA not in timings:
+        (absent,) = comparison_rows(work, shape, {}, MAMBA, device)
+        yield ThroughputRow(**asdict(absent))
+
+
+def _kernel_times(step: Callable[[], object]) -> dict[str, float]:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        step()
+        torch.cuda.synchronize()
+    kernels = [k for k in profile.key_averages() if k.self_device_time_total > 0]
+    kernels.sort(key=lambda kernel: -kernel.self_device_time_total)
+    return {
+        "launches": sum(kernel.count for kernel in kernels),
+        "GPU busy, µs": sum(kernel.self_device_time_total for kernel in kernels),
+        **{
+            f"{k.key[:60]} x {k.count}, µs": k.self_device_time_total
+            for k in kernels[:_PROFILED_KERNELS]
+        },
+    }

@@ -1,0 +1,48 @@
+import itertools
+import time
+
+import pytest
+import torch.distributed as dist
+
+from strumamba_dist.jobs.pretrain import PretrainConfig
+from strumamba_dist.jobs.training import resolve_job, run_training
+from strumamba_dist.train.watchdog import RankError
+from tests.support import MICRO, saved_step
+
+
+def raise_on_purpose():
+    raise ArithmeticError("on purpose")
+
+
+def hang_on_purpose():
+    time.sleep(3600)
+
+
+class FaultyConfig(PretrainConfig):
+    fault: str
+
+    def build_task(self, samples):
+        task, calls = super().build_task(samples), itertools.count()
+
+        def hook(module, inputs):
+            if next(calls) == 20 and dist.get_rank() == 1:
+                globals()[self.fault]()
+
+        task.register_forward_pre_hook(hook)
+        return task
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raise_on_purpose", r"(?s)rank 1 failed.*ArithmeticError: on purpose"),
+        ("hang_on_purpose", r"(?s)rank 1 hung.*hang_on_purpose"),
+    ],
+)
+def test_the_job_ends_with_that_ranks_error(ray_cluster, shapes, tmp_path, capsys, fault, message):
+    keys = f"data={shapes} out={tmp_path} workers=2 checkpoint.every=5 faults.stall_timeout=8"
+    config = resolve_job(FaultyConfig, "tiny", [*MICRO, *keys.split(), f"fault={fault}"])
+    with pytest.raises(RankError, match=message):
+        run_training(config)
+    assert saved_step(tmp_path) >= 15
+    assert "Restarting" not in capsys.readouterr().out

@@ -1,0 +1,56 @@
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+from strumamba_dist.bench import steps
+from strumamba_dist.bench.launches import launch_figures
+from strumamba_dist.errors import UserError
+from strumamba_dist.jobs.bench import bench_command
+from strumamba_dist.jobs.workloads import workload
+from strumamba_dist.train.group import Placement, process_group
+from tests.train.runs import micro_config
+
+
+def test_each_step_is_timed_beside_its_baselines(tmp_path):
+    preset, out = tmp_path / "micro.yaml", tmp_path / "rows.jsonl"
+    preset.write_text(
+        "extends: quickstart\nbatch: 2\nmodel: {width: 16, depth: 1, states: 4, embedder_width: 4}"
+    )
+    bench_command(["pretrain", "finetune", "embed", f"preset={preset}", f"out={out}", "rounds=2"])
+    rows = [json.loads(line) for line in out.read_text().splitlines()]
+    assert all(row["hardware"] and row["versions"]["torch"] for row in rows)
+    for work in ("pretraining step", "finetune step", "embedding"):
+        own = {r["implementation"]: r for r in rows if r["work"] == work and "median" in r}
+        ours, baseline = own["strumamba"], own[own["strumamba"]["baseline"]]
+        assert ours["baseline_ratio"] == pytest.approx(baseline["median"] / ours["median"])
+        assert (own["mamba-ssm"]["status"] == "absent") == (own["mamba-ssm"]["median"] is None)
+
+
+def test_a_step_that_computes_something_else_is_not_timed(shapes):
+    right, calls = workload("step", micro_config(shapes)), []
+
+    def build_task(model):
+        task = right.build_task(model)
+        task.decoder.head.bias.data += len(calls)
+        calls.append(task)
+        return task
+
+    with process_group(Placement(), 60) as device, pytest.raises(AssertionError, match="loss"):
+        next(steps.step_rows(replace(right, build_task=build_task), device, 2))
+
+
+def test_an_unknown_suite_is_refused():
+    with pytest.raises(UserError, match="no suite 'scna'"):
+        bench_command(["scna"])
+
+
+@pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="uses Inductor's internals")
+def test_launches_are_counted_for_every_call_of_a_region(shapes):
+    torch._dynamo.reset()
+    config = micro_config(shapes, "objective.consistency_weight=0", "objective.decoder_depth=3")
+    counts = {f.name: f.value for f in launch_figures(workload("step", config))}
+    # Five blocks' scans in both passes; sampling twice; a search for the patches and two a stack.
+    assert counts["launches, scan and point ops"] == 2 * 5 + 2 + 1 + 2 * 2
+    assert counts["launches"] > counts["launches, fused glue"] > 0
