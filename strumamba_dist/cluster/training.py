@@ -42,6 +42,15 @@ def cluster_gpus() -> int:
     return int(ray.cluster_resources().get("GPU", 0))
 
 
+def shortage(workers: int, *, use_gpu: bool) -> str | None:
+    """What a real cluster lacks. Ray waits for it without a word."""
+    kind = "GPU" if use_gpu else "CPU"
+    present = int(ray.cluster_resources().get(kind, 0))
+    if is_embedded() or present >= workers:
+        return None
+    return f"workers={workers} needs a {kind} for each, and the cluster has {present}"
+
+
 def run_workers(work: Callable[[Placement], None], workers: int, *, use_gpu: bool) -> None:
     """Run `work` on every rank. Raises the error of the rank at fault, or `PeerLostError`."""
     cpus = 1.0 if use_gpu else cpus_per_worker(workers)

@@ -7,6 +7,7 @@ from functools import partial
 from strumamba_dist.data.shard_config import ShardConfig
 from strumamba_dist.errors import UserError
 from strumamba_dist.jobs.job_config import JobConfig
+from strumamba_dist.jobs.progress import say
 from strumamba_dist.jobs.worker import Plan, run_worker
 from strumamba_dist.train.group import Placement
 
@@ -67,11 +68,14 @@ class RayLauncher:
         self._stack.enter_context(ray_session())
 
     def run(self, plan: Plan | None) -> None:
-        from strumamba_dist.cluster.training import run_workers
+        from strumamba_dist.cluster.training import run_workers, shortage
 
-        config, use_gpu = self._config, self._use_gpu
-        if use_gpu is None:
-            use_gpu = usable_gpus(config.device) > 0
+        config = self._config
+        if self._use_gpu is None:  # once: a job that loses its last GPU must not go on without
+            self._use_gpu = usable_gpus(config.device) > 0
+        use_gpu = self._use_gpu
+        if lacking := shortage(config.workers, use_gpu=use_gpu):
+            say(f"Waiting for nodes to join: {lacking}")
         run_workers(partial(run_worker, plan, config.faults), config.workers, use_gpu=use_gpu)
 
 
