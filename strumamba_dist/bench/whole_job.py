@@ -28,7 +28,8 @@ def job_figures(arguments: list[str], batch: int, device: torch.device) -> Itera
         with tempfile.TemporaryDirectory(prefix="strumamba-bench-") as scratch:
             steps = _INTERVALS * interval
             keys = f"steps={steps} log.every={interval} log.review_every={steps} out=run"
-            keys += f" checkpoint.every={steps // 2} launcher={launcher} device={device.type} tracking.patience=0"
+            keys += f" checkpoint.every={steps // 2}"
+            keys += f" launcher={launcher} device={device.type} tracking.patience=0"
             started = time.time()
             job = subprocess.run(
                 [sys.executable, "-m", "strumamba_dist", "pretrain", *arguments, *keys.split()],

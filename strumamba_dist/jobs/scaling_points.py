@@ -42,7 +42,7 @@ class Point:
 
     @property
     def name(self) -> str:
-        """Other settings give another name, so a sweep never reuses a result that is not its own."""
+        """Other settings give another name, so a sweep reuses only its own results."""
         job = self.job.model_dump(mode="json")
         return f"{self.experiment}-{digest([self.labels, job, self.options])[:16]}"
 

@@ -99,7 +99,7 @@ def search_buckets(
     SLOTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """One query opens groups, and a group's buckets, nearest first, while one can beat its worst."""
+    """A query opens groups, and their buckets, nearest first, while one can beat its worst."""
     row = tl.program_id(0).to(tl.int64)
     cloud = row // query_count
     query = load_points(queries_ptr + row * 3, tl.zeros((1, 1), tl.int32), 1)
