@@ -41,7 +41,8 @@ def launch_figures(workload: Workload) -> Iterator[Figure]:
     cpu, tally = torch.device("cpu"), Counter[str]()
     task, batch = workload.task(), workload.batch(cpu)
     run = GradientPass(task, list(group_by_decay(task, 1).values()), bf16=True)
-    compile_regions(task, partial(inductor.compile_fx, inner_compile=partial(_schedule, tally)))
+    scheduler: Any = partial(_schedule, tally)
+    compile_regions(task, partial(inductor.compile_fx, inner_compile=scheduler))
     with (
         torch._inductor.config.patch(cpu_backend="triton", force_disable_caches=True),
         torch._functorch.config.patch(enable_autograd_cache=False),
@@ -104,5 +105,5 @@ def _kind(node: Any) -> str | None:
 def _blank(like: torch.Tensor) -> torch.Tensor:
     blank = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype)
     if not like.is_floating_point():  # indices are used between the regions
-        blank.untyped_storage().fill_(0)
+        blank.zero_()
     return blank

@@ -84,7 +84,8 @@ def _cost(run: Callable[[], object], device: torch.device) -> dict[str, float]:
     if device.type == "cuda":
         run()  # compiles
     reset_peak_memory(device)
-    before, times, started = peak_memory_gib(device), [], time.monotonic()
+    before, started = peak_memory_gib(device), time.monotonic()
+    times: list[float] = []
     while len(times) < _MOST_ROUNDS and time.monotonic() - started < _SECONDS_OF_TIMING:
         times.append(wall_seconds(run, device))
     return {"seconds": statistics.median_low(times), "memory_gib": peak_memory_gib(device) - before}

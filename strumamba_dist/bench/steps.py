@@ -36,7 +36,7 @@ def step_rows(workload: Workload, device: torch.device, rounds: int) -> Iterator
     task = workload.task()
     engine = Engine(task, workload.config, device)
     _check_first_step(engine, workload, batch, device)
-    steps = {OURS: lambda: engine.step(batch, _LEARNING_RATE)}
+    steps: dict[str, Callable[[], object]] = {OURS: lambda: engine.step(batch, _LEARNING_RATE)}
     for baseline in _installed_baselines(device):
         steps[baseline] = _eager_step(workload.task(baseline).to(device), batch, on_gpu)
     if on_gpu:

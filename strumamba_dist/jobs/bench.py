@@ -35,7 +35,7 @@ class BenchConfig(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     # The model: by default `base` on a GPU and `tiny` on a CPU.
     preset: str | None = None
-    rounds: int = Field(15, ge=2)
+    rounds: int = Field(default=15, ge=2)
     # Multiplies the amount of data in the `loader` and `sharding` suites.
     scale: PositiveFloat = 1.0
 

@@ -14,9 +14,11 @@ Part = Literal["tokenizer", "strumamba", "mamba", "transformer", "pretraining st
 class LengthConfig(Settings):
     preset: str = "base"
     # 6,554 is there to show what ten times the length costs.
-    tokens: list[PositiveInt] = Field([64, 256, 1024, 4096, 6554, 16384, 65536], min_length=1)
+    tokens: list[PositiveInt] = Field(
+        default=[64, 256, 1024, 4096, 6554, 16384, 65536], min_length=1
+    )
     parts: list[Part] = Field(
-        ["tokenizer", "strumamba", "mamba", "transformer", "pretraining step"], min_length=1
+        default=["tokenizer", "strumamba", "mamba", "transformer", "pretraining step"], min_length=1
     )
     # Attention is quadratic, and past this length it is not tried.
     longest_attention: PositiveInt = 65536
@@ -28,9 +30,9 @@ class TransferConfig(Settings):
     preset: str = "base"
     # The pretraining length, and its multiples that are probed.
     tokens: PositiveInt = 32
-    multiples: list[PositiveInt] = Field([1, 2, 4, 8], min_length=1)
+    multiples: list[PositiveInt] = Field(default=[1, 2, 4, 8], min_length=1)
     steps: PositiveInt = 4000
-    seeds: list[NonNegativeInt] = Field([0], min_length=1)
+    seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
     probe_samples: PositiveInt = 10_000
 
 
@@ -38,13 +40,13 @@ class WorkersConfig(Settings):
     preset: str = "base"
     # By default, the powers of two up to the cluster's GPUs; without GPUs, 1 and 2.
     counts: list[PositiveInt] | None = None
-    stages: list[Literal[0, 1, 2, 3]] = Field([0, 1, 2, 3], min_length=1)
+    stages: list[Literal[0, 1, 2, 3]] = Field(default=[0, 1, 2, 3], min_length=1)
     batch_per_worker: PositiveInt = 128
 
 
 class ScalingConfig(Settings):
-    out: str = Field("runs/scaling", min_length=1)
-    experiments: list[Experiment] = Field(["length", "transfer", "workers"], min_length=1)
+    out: str = Field(default="runs/scaling", min_length=1)
+    experiments: list[Experiment] = Field(default=["length", "transfer", "workers"], min_length=1)
     # Labelled shards for the transfer experiment. By default, generated shapes.
     data: str | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"

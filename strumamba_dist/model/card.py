@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from strumamba_dist.model.config import EncoderConfig
 from strumamba_dist.settings import Settings
@@ -14,7 +14,9 @@ WEIGHTS_FILE = "model.safetensors"
 
 class HeadConfig(Settings):
     width: PositiveInt = 256
-    dropout: float = Field(0.5, ge=0, lt=1)
+    dropout: float = Field(default=0.5, ge=0, lt=1)
+    # A classifier's head learns this many times as fast as its encoder.
+    speed: PositiveFloat = 1
 
 
 class ModelCard(StoredDocument):

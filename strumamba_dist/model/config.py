@@ -23,7 +23,7 @@ class EncoderConfig(Settings):
     embedder_width: PositiveInt = 128
     geometry_width: PositiveInt = 16
     conv_neighbours: PositiveInt = 4
-    drop_path: float = Field(0.1, ge=0, lt=1)
+    drop_path: float = Field(default=0.1, ge=0, lt=1)
 
     spatial_states: bool = True
     offset_terms: bool = True

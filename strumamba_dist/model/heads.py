@@ -40,19 +40,45 @@ class Activation(nn.Module):
         )
 
 
+class QuickLinear(nn.Linear):
+    """Stores its weights divided by `speed`, so each of Adam's steps moves it that much further."""
+
+    def __init__(self, inputs: int, outputs: int, speed: float) -> None:
+        super().__init__(inputs, outputs)
+        self.speed = speed
+        for parameter in self.parameters():
+            parameter.data /= speed
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input) * self.speed
+
+
 class ClassHead(FusedRegion):
     def __init__(self, features: int, config: HeadConfig, classes: int) -> None:
         super().__init__()
-        width = config.width
-        self.layers = nn.ModuleList([nn.Linear(2 * features, width), nn.Linear(width, width)])
+        width, speed = config.width, config.speed
+        self.centre = nn.Buffer(torch.zeros(2 * features))
+        self.spread = nn.Buffer(torch.ones(2 * features))
+        self.layers = nn.ModuleList(
+            QuickLinear(inputs, width, speed) for inputs in (2 * features, width)
+        )
         self.activations = nn.ModuleList(
             Activation(width, config.dropout, f"head dropout {layer}") for layer in range(2)
         )
-        self.output = nn.Linear(width, classes)
+        self.output = QuickLinear(width, classes, speed)
+
+    def standardise_for(self, embeddings: Tensor) -> None:
+        """Fix the input's statistics to those of (clouds, 2 * features), in BatchNorm's place.
+
+        Embeddings differ by a small part of their size, and a head learns slowly from them raw.
+        """
+        spread = embeddings.std(0)
+        self.centre.copy_(embeddings.mean(0))
+        self.spread.copy_(spread.clamp_min(0.25 * spread.mean()).clamp_min(0.01))
 
     def forward(self, tokens: Tensor, seeds: Tensor | None) -> Tensor:
         """(batch, tokens, features) -> logits (batch, classes), float32."""
-        hidden = pool_tokens(tokens)
+        hidden = (pool_tokens(tokens) - self.centre) / self.spread
         for layer, activation in zip(self.layers, self.activations, strict=True):
             hidden = activation(layer(hidden), seeds)
         return self.output(hidden).float()

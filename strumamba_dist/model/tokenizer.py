@@ -1,7 +1,7 @@
 """From points to patches, and from patches to token features."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -113,7 +113,7 @@ class PatchEmbedder(FusedRegion):
         narrow = activation(norm(first(offsets / self.patch_radius)))
         shared = self.from_pooled(_pool(widen(narrow))) + self.from_point(widen.bias)
         # `widen` and `from_point` are both linear, and as one matrix they do half the arithmetic.
-        own = functional.linear(narrow, self.from_point.weight @ widen.weight)
+        own = functional.linear(narrow, self.from_point.weight @ cast(Tensor, widen.weight))
         joined = own + shared[:, :, None]
         return _pool(self.output(joined)).float()
 

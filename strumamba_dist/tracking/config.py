@@ -12,10 +12,10 @@ _SQLITE = "sqlite:///"
 
 
 class TrackingConfig(Settings):
-    experiment: str = Field("strumamba", min_length=1)
+    experiment: str = Field(default="strumamba", min_length=1)
     # The registered model's name, and an alias to move to the new version.
-    name: str = Field("encoder", pattern=r"^[^/:@]+$")
-    alias: str | None = Field(None, pattern=r"^[\w-]+$")
+    name: str = Field(default="encoder", pattern=r"^[^/:@]+$")
+    alias: str | None = Field(default=None, pattern=r"^[\w-]+$")
     # Seconds that a finished job waits for an unreachable store.
     patience: NonNegativeFloat = 60
 

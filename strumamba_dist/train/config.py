@@ -19,7 +19,7 @@ class OptimizerConfig(Settings):
     lr: PositiveFloat = 1e-3
     final_lr: NonNegativeFloat = 1e-6
     # The share of the steps over which the rate rises from zero.
-    warmup: float = Field(1 / 30, ge=0, le=1)
+    warmup: float = Field(default=1 / 30, ge=0, le=1)
     weight_decay: NonNegativeFloat = 0.05
     # The largest gradient norm; 0 turns clipping off.
     clip: NonNegativeFloat = 0
@@ -61,7 +61,7 @@ class TrainingConfig(Settings):
     # Clouds in one optimizer step, over all workers and accumulated batches.
     batch: PositiveInt = 128
     accumulation: PositiveInt = 1
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     zero: Literal[0, 1, 2, 3] = 1
 
     # `auto` is on for a GPU and off for a CPU.

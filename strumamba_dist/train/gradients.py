@@ -15,7 +15,7 @@ class GradientPass:
         self._both, self._groups = _ForwardAndBackward(task, bf16), groups
         # Autocast would cast each linear layer's weights, and their gradients, in a launch apiece.
         self._originals = _linear_parameters(self._both) if bf16 else {}
-        self._lowered = {
+        self._lowered: dict[str, Tensor] = {
             name: nn.Parameter(original.detach().bfloat16(), original.requires_grad)
             for name, original in self._originals.items()
         }
@@ -73,7 +73,5 @@ def _linear_parameters(root: nn.Module) -> dict[str, nn.Parameter]:
 def _copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     # Mixed types or strides in one call would fall back to a launch for each tensor.
     for dtype in {source.dtype for source in sources}:
-        pairs = [
-            (t, s.contiguous()) for t, s in zip(targets, sources, strict=True) if s.dtype == dtype
-        ]
-        torch._foreach_copy_(*map(list, zip(*pairs, strict=True)))
+        own = [index for index, source in enumerate(sources) if source.dtype == dtype]
+        torch._foreach_copy_([targets[i] for i in own], [sources[i].contiguous() for i in own])

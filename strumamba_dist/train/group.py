@@ -31,7 +31,7 @@ def process_group(placement: Placement, timeout: float) -> Iterator[Any]:
     from strumamba_dist.train.memory import keep_freed_memory
 
     on_gpu = placement.gpu is not None
-    device = torch.device("cuda", placement.gpu) if on_gpu else torch.device("cpu")
+    device = torch.device(f"cuda:{placement.gpu}" if on_gpu else "cpu")
     os.environ["DS_ACCELERATOR"] = device.type
     if on_gpu:
         torch.cuda.set_device(device)
