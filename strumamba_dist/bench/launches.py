@@ -24,17 +24,10 @@ from strumamba_dist.train.gradients import GradientPass
 
 _PRODUCTS, _OURS, _GLUE = "matrix products", "scan and point ops", "fused glue"
 # Calls that only allocate or make a view.
-_FREE = {
-    "alias",
-    "as_strided",
-    "detach",
-    "empty_strided",
-    "expand",
-    "flatten",
-    "permute",
-    "reshape",
-}
-_FREE |= {"select", "slice", "t", "transpose", "unflatten", "unsqueeze", "view", "_unsafe_view"}
+_FREE = {"alias", "as_strided", "detach", "empty_like", "empty_strided", "expand", "expand_as"}
+_FREE |= {"flatten", "permute", "reshape", "select", "slice", "t", "transpose", "unflatten"}
+_FREE |= {"unsqueeze", "view", "_unsafe_view"}
+_LIBRARIES = ("aten::", "strumamba::")
 
 
 def launch_figures(workload: Workload) -> Iterator[Figure]:
@@ -44,7 +37,7 @@ def launch_figures(workload: Workload) -> Iterator[Figure]:
     scheduler: Any = partial(_schedule, tally)
     compile_regions(task, partial(inductor.compile_fx, inner_compile=scheduler))
     with (
-        torch._inductor.config.patch(cpu_backend="triton", force_disable_caches=True),
+        torch._inductor.config.patch(cpu_backend="triton", fx_graph_cache=False),
         torch._functorch.config.patch(enable_autograd_cache=False),
     ):
         run(batch)
@@ -57,10 +50,11 @@ def launch_figures(workload: Workload) -> Iterator[Figure]:
 
 
 def _is_launch(event: Any) -> bool:
-    library, _, name = event.name.partition("::")
-    inner = event.cpu_parent and event.cpu_parent.name.startswith(("aten::", "strumamba::"))
+    name, caller = event.name.partition("::")[2], event.cpu_parent
+    while caller and not caller.name.startswith(_LIBRARIES):
+        caller = caller.cpu_parent
     idle = name in ("to", "contiguous") and not event.cpu_children
-    return library in ("aten", "strumamba") and not (inner or idle or name in _FREE)
+    return event.name.startswith(_LIBRARIES) and not (caller or idle or name in _FREE)
 
 
 def _schedule(tally: Counter, module: Any, inputs: list, **options: Any) -> Callable:

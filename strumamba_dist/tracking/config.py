@@ -1,10 +1,11 @@
 """Tracking settings, and which store is meant. Nothing here imports MLflow."""
 
 import os
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, field_validator
 
 from strumamba_dist.settings import Settings
 
@@ -18,6 +19,13 @@ class TrackingConfig(Settings):
     alias: str | None = Field(default=None, pattern=r"^[\w-]+$")
     # Seconds that a finished job waits for an unreachable store.
     patience: NonNegativeFloat = 60
+
+    @field_validator("alias")
+    @classmethod
+    def _not_reserved(cls, alias: str | None) -> str | None:
+        if alias and re.fullmatch(r"latest|v\d+", alias.lower()):
+            raise ValueError(f"MLflow reserves the alias '{alias}'")
+        return alias
 
 
 def tracking_uri() -> str:

@@ -51,6 +51,7 @@ def test_data_sets_can_be_mixed():
         ("optimizer.lr=nan", "finite"),
         ("model.tokens=4096", "tokens=4096 is more than points=1024"),
         ("objective.mask_ratio=0.001", "masks none"),
+        ("tracking.alias=latest", "reserves the alias"),
         ("steps", "not of the form key=value"),
         ("augment.scale=[1", "cannot read the value"),
     ],
