@@ -5,7 +5,7 @@ variants:
   full: {}
   no-pretraining: {pretrained: false}
   masked-modelling-alone: {objective: {consistency_weight: 0}}
-  consistency-0.0005: {objective: {consistency_weight: 0.0005}}
+  consistency-0.002: {objective: {consistency_weight: 0.002}}
   consistency-0.02: {objective: {consistency_weight: 0.02}}
   consistency-2: {objective: {consistency_weight: 2}}
   no-offset-terms: {model: {offset_terms: false}}

@@ -1,7 +1,8 @@
 # Ten 5-way 10-shot episodes that a CPU can train, from a `tiny` encoder.
 extends: classify-tiny
-steps: 50
+steps: 30
 batch: 16
 few_shot: {ways: 5, shots: 10}
-optimizer: {lr: 1.0e-3}
+head: {speed: 10}
+optimizer: {lr: 2.0e-4}
 tracking: {name: few-shot}

@@ -4,5 +4,6 @@ generated: {count: 600, points: 512}
 steps: 300
 batch: 16
 model: {width: 64, depth: 2, points: 512, tokens: 32, patch_radius: 0.2}
+objective: {decoder_depth: 1}
 optimizer: {lr: 4.0e-3}
 log: {review_every: 100}

@@ -1,6 +1,7 @@
 """Classification and part segmentation, from a pretrained encoder or from scratch."""
 
 import copy
+import itertools
 from collections.abc import Mapping
 
 import torch
@@ -9,16 +10,21 @@ from torch.nn import functional
 
 from strumamba_dist.data.augment import Augmentation
 from strumamba_dist.data.augment_config import AugmentConfig
+from strumamba_dist.data.loader import training_batches
 from strumamba_dist.data.samples import Samples
 from strumamba_dist.inference.point_model import PointModel
 from strumamba_dist.inference.scoring import Scores, score
 from strumamba_dist.model.acceleration import FusedRegion
 from strumamba_dist.model.card import ModelCard
+from strumamba_dist.model.encoder import pool_tokens
 from strumamba_dist.model.heads import HEAD_PREFIX, Classifier, Segmenter, build_network
 from strumamba_dist.model.weights import load_strictly
 from strumamba_dist.tasks.config import SupervisionConfig
 from strumamba_dist.tasks.splits import Splits
 from strumamba_dist.tasks.task import Review, ReviewContext, Task
+
+_STANDARDISING_BATCHES, _STANDARDISING_BATCH = 8, 16
+_LARGE_CLOUD_POINTS = 8192
 
 
 class ClassLoss(FusedRegion):
@@ -80,6 +86,7 @@ class FinetuneTask(Task):
             torch.tensor([own.get(name, 0) for name in splits.train.label_names]), persistent=False
         )
         self.best_on_validation, self.best_on_test = BestScore(), BestScore()
+        self._has_begun = False
         self.best_encoder = None
         if splits.validation:
             self.best_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
@@ -89,6 +96,23 @@ class FinetuneTask(Task):
         body = {name: t for name, t in tensors.items() if not name.startswith(HEAD_PREFIX)}
         head = {k: t for k, t in self.encoder.state_dict().items() if k.startswith(HEAD_PREFIX)}
         load_strictly(self.encoder, body | head, source)
+
+    @torch.no_grad()
+    def begin_step(self) -> None:
+        """Before a classifier's very first step, standardise its head's input."""
+        network, has_begun, self._has_begun = self.encoder, self._has_begun, True
+        if has_begun or not isinstance(network, Classifier) or network.head.centre.any():
+            return
+        points, device = self.card.encoder.points, network.head.centre.device
+        size = 1 if points > _LARGE_CLOUD_POINTS else _STANDARDISING_BATCH
+        batches = training_batches(self.splits.train, seed=0, global_batch=size, points=points)
+        embeddings = []
+        with torch.compiler.set_stance("force_eager"):  # these shapes never come again
+            for batch in itertools.islice(batches, _STANDARDISING_BATCHES):
+                given = (torch.from_numpy(batch[name]).to(device) for name in ("points", "seeds"))
+                patches = network.tokenize(self.augmentation(*given))
+                embeddings.append(pool_tokens(network(patches).tokens))
+        network.head.standardise_for(torch.cat(embeddings))
 
     def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         network, seeds = self.encoder, batch["seeds"]

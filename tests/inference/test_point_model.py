@@ -83,7 +83,7 @@ def test_up_axis_turns_the_cloud_upright():
 def test_more_tokens_read_more_points():
     model, seen = untrained("pretrain"), []
     model.encoder.tokenizer.register_forward_hook(lambda _, given, out: seen.append(given))
-    assert np.isfinite(model.embed([CLOUD], tokens=300)).all()
+    assert np.isfinite(model.embed([random_cloud(3000)], tokens=300)).all()
     assert [(points.shape, tokens) for points, tokens in seen] == [((1, 2400, 3), 300)]
 
 

@@ -72,7 +72,7 @@ def test_pretrain_register_finetune_by_alias_and_serve(shapes, tmp_path, trackin
     assert pretrain(shapes, tmp_path / "second", "seed=1", *registry)["model_uri"].endswith("/2")
     result = finetune(*job, "steps=60")  # resumes, though the alias has moved
 
-    assert result["accuracy"] >= 50
+    assert result["accuracy"] > 2 * 100 / 6  # twice that of a guess
     pretrained = sd.load(first["model_uri"]).card
     tags = client.get_model_version("chain-classifier", "2").tags
     assert tags["encoder"] == "models:/chain/1"

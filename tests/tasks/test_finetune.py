@@ -50,6 +50,21 @@ def test_the_step_can_be_captured_and_compiled(data, kind):
         torch.testing.assert_close(task(batch)["loss"], expected, atol=0.1, rtol=0)
 
 
+def test_a_classifiers_input_is_standardised_once(data):
+    task, batch = task_and_batch(data, "classify")
+    task.begin_step()
+    seen = []
+    task.encoder.head.layers[0].register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    task(batch)
+    assert seen[0].mean(0).abs().mean() < 0.6 < seen[0].std(0).mean() < 1.4
+
+    resumed, _ = task_and_batch(data, "classify")
+    resumed.load_state_dict(task.state_dict())
+    resumed.encoder.stack.token_norm.bias.data += 1
+    resumed.begin_step()
+    assert torch.equal(resumed.encoder.head.centre, task.encoder.head.centre)
+
+
 def test_points_without_a_label_add_no_loss():
     logits = torch.tensor([[[0.0, 0], [9, 0]], [[1, 2], [3, 4]]])
     result = PartLoss()(logits, torch.tensor([[0, -1], [-1, -1]]))
