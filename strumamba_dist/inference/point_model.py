@@ -162,7 +162,8 @@ class PointModel:
         network, length = self.encoder, self._checked_tokens(tokens)
         if not isinstance(network, Segmenter):
             raise self._wrong_task("parts")
-        categories, parts = self._categories(category), []
+        categories = self._categories(category)
+        parts: list[np.ndarray] = []
         miscount = UserError("category must be one name, or one for each cloud")
         with self._computing():
             for batch in self._batches(clouds, up_axis, length):

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt, StringConstraints, model_validator
 
 from strumamba_dist import storage
 from strumamba_dist.errors import UserError
-from strumamba_dist.inference.tables import write_csv
+from strumamba_dist.inference.tables import Row, write_csv
 from strumamba_dist.jobs.claim import exclusive
 from strumamba_dist.jobs.config import resolve_config
 from strumamba_dist.jobs.finetune import FROM_SCRATCH, FinetuneConfig, run_finetuning
@@ -125,7 +125,7 @@ def _dotted(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 
 
 def _run(jobs: Jobs, pretraining_data: Any, finetuning_data: Any) -> dict[str, float]:
-    row = {}
+    row: dict[str, float] = {}
     if jobs.finetune.encoder != FROM_SCRATCH:
         result = run_training(jobs.pretrain.model_copy(update={"data": pretraining_data}))
         row |= {name: result[name] for name in _PRETRAINING_COLUMNS if name in result}
@@ -143,7 +143,7 @@ def _write_table(rows: Mapping[str, Mapping[str, float]], folder: RunFolder) -> 
         for name, row in rows.items()
     ]
     write_csv(header, cells, folder.path("table.csv"))
-    lines = [header, ["---"] * len(header), *cells]
+    lines: list[Row] = [header, ["---"] * len(header), *cells]
     table = "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
     storage.write_bytes(folder.path("table.md"), table.encode())
     return table

@@ -16,8 +16,10 @@ from strumamba_dist.data.sharding import write_shard_set
 from strumamba_dist.errors import UserError
 from strumamba_dist.jobs.claim import exclusive
 from strumamba_dist.jobs.config import resolve_config
+from strumamba_dist.jobs.inspect import say_shard_notes
 from strumamba_dist.jobs.progress import progress_bar, say
 from strumamba_dist.jobs.results import refuse_others_folder, write_result
+from strumamba_dist.jobs.training import refuse_passing_folder
 from strumamba_dist.redaction import redact
 from strumamba_dist.settings import Settings
 from strumamba_dist.tasks.splits import labelled, labelled_splits
@@ -111,6 +113,7 @@ def _opened(
     if not storage.exists(config.data):
         raise UserError(f"data={config.data} does not exist")
     folder = RunFolder(storage.absolute(config.out))
+    refuse_passing_folder(folder.url)
     refuse_others_folder(folder, job)
     from strumamba_dist.loading import load
 
@@ -123,8 +126,7 @@ def _shard_set(config: ScoringConfig, folder: RunFolder) -> ShardSet:
     if is_shard_set(config.data):
         return ShardSet(config.data)
     shard_set = write_shard_set(config.data, folder.path("shards"), config.shard)
-    for note in shard_set.manifest.notes:
-        say(f"Note: {note}")
+    say_shard_notes(shard_set)
     return shard_set
 
 

@@ -34,16 +34,18 @@ def parse_inputs(
     if not paths:
         raise UserError("name at least one file, folder or shard set")
     pieces = list_pieces(paths, config)
-    refuse_replacing_inputs([output], pieces)
+    refuse_replacing_input(output, input_files(pieces))
     _check_writable(output)
     return pieces, config
 
 
-def refuse_replacing_inputs(outputs: Sequence[str], pieces: Sequence[Piece]) -> None:
-    if existing := {_real(url): url for url in outputs if storage.exists(url)}:
-        for piece in pieces:
-            if isinstance(piece, FilePiece) and (url := existing.get(_real(piece.url))):
-                raise UserError(f"{url} is one of the inputs: choose another output")
+def input_files(pieces: Sequence[Piece]) -> set[str]:
+    return {_real(piece.url) for piece in pieces if isinstance(piece, FilePiece)}
+
+
+def refuse_replacing_input(output: str, inputs: set[str]) -> None:
+    if _real(output) in inputs:
+        raise UserError(f"{output} is one of the inputs: choose another output")
 
 
 def report_problems(problems: Sequence[str], written: int) -> None:

@@ -26,12 +26,15 @@ from strumamba_dist.model.card import HeadConfig, ModelCard
 from strumamba_dist.model.config import EncoderConfig
 from strumamba_dist.tasks.config import FewShotConfig, SupervisionConfig
 from strumamba_dist.tasks.splits import Splits, draw_episode, labelled_splits
+from strumamba_dist.tracking.config import TrackingConfig
 from strumamba_dist.train.folder import RunFolder
 
 if TYPE_CHECKING:
     from strumamba_dist.tasks.task import Task
 
 FROM_SCRATCH = "none"
+# Unless a name is given. Under the encoders' name, it would become their latest version.
+_REGISTERED_AS = "finetuned"
 
 
 class FinetuneConfig(JobConfig, SupervisionConfig):
@@ -43,6 +46,7 @@ class FinetuneConfig(JobConfig, SupervisionConfig):
     # Changes to the encoder's own settings, or to that preset's.
     model: EncoderConfig = Field(default={}, validate_default=True)  # type: ignore[assignment]
     head: HeadConfig = HeadConfig()
+    tracking: TrackingConfig = TrackingConfig(name=_REGISTERED_AS)
 
     few_shot: FewShotConfig | None = None
     # One run for each, in place of `seed`.
@@ -60,6 +64,11 @@ class FinetuneConfig(JobConfig, SupervisionConfig):
         if encoder.lower() == FROM_SCRATCH:
             return FROM_SCRATCH
         return encoder if encoder.startswith("models:") else storage.absolute(encoder)
+
+    @field_validator("tracking", mode="before")
+    @classmethod
+    def _named(cls, keys: Any) -> Any:
+        return {"name": _REGISTERED_AS} | keys if isinstance(keys, dict) else keys
 
     @field_validator("model", mode="wrap")
     @classmethod
@@ -169,7 +178,7 @@ def run_finetuning(config: FinetuneConfig) -> dict[str, Any]:
     if not (members := config.members()):
         return run_training(config)
     with open_series(config) as (shared, folder):
-        results = {}
+        results: dict[str, dict[str, Any]] = {}
         for name, changes in members.items():
             say(f"\n{name} ({len(results) + 1} of {len(members)})")
             member = shared.model_copy(update={**changes, "out": folder.path(name)})

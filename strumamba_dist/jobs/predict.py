@@ -13,8 +13,9 @@ from strumamba_dist.inference import outputs
 from strumamba_dist.inference.sources import NamedCloud, Piece
 from strumamba_dist.jobs.file_commands import (
     FileCommandConfig,
+    input_files,
     parse_inputs,
-    refuse_replacing_inputs,
+    refuse_replacing_input,
     report_problems,
 )
 from strumamba_dist.jobs.progress import progress_bar, say
@@ -47,7 +48,9 @@ def predict_command(model: str, arguments: list[str], output: str) -> None:
 
     loaded = load(model, config.device)
     # Refuses settings that do not fit the model, before any file is read.
-    category = config.category or ([] if loaded.card.task == "segment" else None)
+    category: Sequence[str] | None = config.category
+    if category is None and loaded.card.task == "segment":
+        category = []
     loaded.predict([], config.tokens, votes=config.votes, category=category)
     problems: list[str] = []
     groups = _groups(pieces, problems)
@@ -110,14 +113,14 @@ def _write_parts(
 def _write_coloured(
     segmented: Iterable[tuple[NamedCloud, np.ndarray]], pieces: Sequence[Piece], output: str
 ) -> int:
-    written = 0
+    written, inputs = 0, input_files(pieces)
     for cloud, parts in segmented:
         url = output
         if output.endswith("/"):
             # The number keeps files of one name in different folders apart.
             name = re.sub(r"[^\w.-]", "_", cloud.key.rpartition("/")[2])[:50].removesuffix(".ply")
             url = storage.join(output, f"{written:06d}-{name}.ply")
-            refuse_replacing_inputs([url], pieces)
+            refuse_replacing_input(url, inputs)
         outputs.write_coloured_ply(url, cloud.source_points(), parts)
         written += 1
     return written

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from strumamba_dist.inference.point_model import PointModel
 
 # A request's `params` and their defaults. MLflow allows no None, so "" and 0 mean "the model's".
-REQUEST_PARAMETERS: dict[str, str | int] = {
+REQUEST_PARAMETERS: dict[str, Any] = {
     "method": "",
     "tokens": 0,
     "up_axis": "z",
