@@ -155,7 +155,9 @@ def _plan(config: JobConfig, folder: RunFolder) -> tuple[Plan, int]:
 
 
 def _read_result(folder: RunFolder) -> dict[str, Any]:
-    return json.loads(storage.read_bytes(folder.result)) if storage.exists(folder.result) else {}
+    """Empty unless the model is there too: the last checkpoint can make both again."""
+    whole = storage.exists(folder.result) and storage.exists(folder.model)
+    return json.loads(storage.read_bytes(folder.result)) if whole else {}
 
 
 def _say_result(

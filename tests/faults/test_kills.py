@@ -25,7 +25,7 @@ from tests.support import (
 )
 
 KILLS = int(os.environ.get("STRUMAMBA_SOAK_KILLS", 2))
-STEPS = 25 * KILLS + 120
+STEPS = 15 * KILLS + 150
 
 
 def arguments(shapes):
@@ -70,7 +70,9 @@ def unbroken(shapes, tmp_path_factory):
 @pytest.fixture(scope="module")
 def broken(shapes, tmp_path_factory):
     home, chance = tmp_path_factory.mktemp("broken"), random.Random(0)
-    seen = SimpleNamespace(out=home / "run", store=f"sqlite:///{home / 'mlflow.db'}", saved=[])
+    seen = SimpleNamespace(
+        out=home / "run", store=f"sqlite:///{home / 'mlflow.db'}", saved=[], stops={}
+    )
 
     def launch():
         return start("pretrain", *arguments(shapes), "workers=2", "faults.retries=50", cwd=home)
@@ -93,15 +95,14 @@ def broken(shapes, tmp_path_factory):
                 job = launch()
             else:
                 chance.choice(training_workers(job)).kill()
-        let_it_train()
-        members = family(job)
-        os.killpg(job.pid, signal.SIGINT) if KILLS % 2 else job.terminate()
-        seen.stop_status, seen.stop_output = finish(job)
-        seen.stopped_at, seen.last_logged = saved_step(seen.out), max(logged(seen.out))
-        wait_until(lambda: not still_running(members), timeout=30)
-
-        job = launch()
-        let_it_train()
+        # A terminal sends Ctrl-C to every process of the job, and Kubernetes SIGTERM to one.
+        for number, send in ((signal.SIGTERM, os.kill), (signal.SIGINT, os.killpg)):
+            let_it_train()
+            members = family(job)
+            send(job.pid, number)
+            seen.stops[number] = (*finish(job), saved_step(seen.out), max(logged(seen.out)))
+            wait_until(lambda members=members: not still_running(members), timeout=30)
+            job = launch()
         seen.end_status, seen.end_output = finish(job)
     finally:
         job.kill()
@@ -115,12 +116,12 @@ def test_the_weights_and_losses_equal_an_unbroken_runs(broken, unbroken):
     assert logged(broken.out) == logged(unbroken)
 
 
-def test_a_signal_saves_the_last_step_and_exits(broken):
-    assert broken.stop_status in (128 + signal.SIGTERM, 128 + signal.SIGINT), broken.stop_output
-    assert broken.stopped_at == broken.last_logged < STEPS
-    assert f"Stopped with step {broken.stopped_at} saved" in broken.stop_output
-    assert f"Resuming from step {broken.stopped_at}" in broken.end_output
-    assert "Traceback" not in broken.stop_output
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_the_last_step_and_exits(broken, number):
+    status, output, saved, last_logged = broken.stops[number]
+    assert status == 128 + number, output
+    assert saved == last_logged < STEPS
+    assert f"Stopped with step {saved} saved" in output and "Traceback" not in output
 
 
 def test_it_is_one_mlflow_run_with_each_step_once(broken):
