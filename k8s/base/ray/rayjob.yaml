@@ -64,6 +64,9 @@ spec:
               emptyDir: {medium: Memory, sizeLimit: 4Gi}
     workerGroupSpecs:
       - groupName: workers
+        # Only bounds on `replicas`: nothing scales these jobs.
+        minReplicas: 1
+        maxReplicas: 256
         rayStartParams: {}
         template:
           metadata: *metadata

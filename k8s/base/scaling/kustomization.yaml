@@ -9,4 +9,5 @@ patches:
       metadata: {name: strumamba}
       spec:
         entrypoint: >-
-          k8s/driver run python launch/scaling.py data=$STORAGE/shards out=$STORAGE/scaling-$DEVICE
+          k8s/driver run python launch/scaling.py device=$DEVICE
+          data=$STORAGE/shards out=$STORAGE/scaling-$DEVICE
