@@ -66,18 +66,30 @@ def will_embed() -> bool:
 def _running_cluster() -> str | None:
     if address := os.environ.get("RAY_ADDRESS"):
         return None if address == "local" else address
-    if not (address := read_ray_address()):
-        return None
     # `ray start` leaves its address file behind when the machine goes down.
+    return address if (address := read_ray_address()) and _answers(address) else None
+
+
+def _answers(address: str) -> bool:
     host, _, port = address.rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-    except OSError:
-        return None
-    return address
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def _join(address: str) -> None:
+    if "://" in address:
+        raise UserError(
+            f"RAY_ADDRESS={address} is for submitting: run this command through "
+            "`ray job submit --`, or on a node with RAY_ADDRESS=auto"
+        )
+    # Ray would go on trying for minutes.
+    if address != "auto" and not _answers(address):
+        raise UserError(
+            f"no Ray cluster answers at {address}: correct RAY_ADDRESS (HOST:PORT), or unset it"
+        )
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
