@@ -1,6 +1,6 @@
 """A training worker: a plain function that Ray Train, torchrun or one process calls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,30 +42,34 @@ def _agree(plan: Plan | None, placement: Placement) -> Plan:
     dist.broadcast_object_list(shared, 0)
     agreed: Plan = shared[0]
     views: list[Any] = [None] * placement.world_size
-    dist.all_gather_object(views, (placement.node, _what_is_out_of_sight(agreed)))
-    for rank, (_, problem) in enumerate(views):
-        if problem:
-            raise UserError(
-                f"rank {rank} cannot see {problem}. Every node must: "
+    dist.all_gather_object(views, (placement.node, list(_what_is_out_of_sight(agreed))))
+    refusals = []  # all at once, since each try costs a start of the workers
+    for rank, (_, problems) in enumerate(views):
+        if problems:
+            refusals.append(
+                f"rank {rank} cannot see {' or '.join(problems)}. Every node must: "
                 "use a shared file system or an object store, such as s3://BUCKET/PATH."
             )
+            break
     if agreed.private_store and len({node for node, _ in views}) > 1:
-        raise UserError(
+        refusals.append(
             f"only one node can see the tracking store {agreed.private_store}, and it would be "
             "lost with that node. Start `mlflow server` and set MLFLOW_TRACKING_URI to its address."
         )
+    if refusals:
+        raise UserError("\n".join(refusals))
     return agreed
 
 
-def _what_is_out_of_sight(plan: Plan) -> str | None:
+def _what_is_out_of_sight(plan: Plan) -> Iterator[str]:
     config = plan.config
     if read_run(RunFolder(config.out)) != plan.run:
-        return f"out={config.out}"
+        yield f"out={config.out}"
     try:
-        same = config.training_samples().fingerprint == plan.run.data_fingerprint
+        if config.training_samples().fingerprint != plan.run.data_fingerprint:
+            yield f"the same shards at data={config.data}"
     except UserError as error:
-        return f"data={config.data} ({error})"
-    return None if same else f"the same shards at data={config.data}"
+        yield f"data={config.data} ({error})"
 
 
 def _train(plan: Plan, device: Any, heartbeat: Callable[[], None]) -> None:

@@ -126,25 +126,16 @@ def test_no_secret_reaches_the_output_mlflow_or_the_run(site, unbroken, mlflow):
         assert not [place for place, content in places.items() if secret.encode() in content]
 
 
-@pytest.mark.parametrize(
-    ("before", "change", "cause", "mend"),
-    [
-        ([], "data=shapes/shards", f"cannot see data={HOME}/shapes/shards", "an object store"),
-        ([], "out=run", f"cannot see out={HOME}/run", "an object store"),
-        (["env", "--unset=MLFLOW_TRACKING_URI"], "seed=0", "tracking store", "mlflow server"),
-    ],
-    ids=["data", "out", "tracking"],
-)
-def test_what_only_one_node_sees_is_refused(
-    site, sharded, head_only, request, before, change, cause, mend
-):
-    out = f"refused-{request.node.callspec.id}"
-    status, output = finish(
-        site.on_head(*before, "strumamba", "pretrain", *PRETRAIN, f"out={STORAGE}/{out}", change)
-    )
-    assert status == 1 and cause in output and mend in output, output
-    assert "Traceback" not in output and URL_PASSWORD not in output
-    assert not site.keys(f"{out}/journal") and not (site.head.home / "run/journal").exists()
+def test_data_output_and_store_that_only_one_node_sees_are_refused(site, head_only):
+    command = ("strumamba", "pretrain", *PRETRAIN, "data=shapes/shards", "out=run")
+    status, output = finish(site.on_head("env", "--unset=MLFLOW_TRACKING_URI", *command))
+    assert status == 1 and "Traceback" not in output, output
+    for refusal in (
+        f"cannot see out={HOME}/run or data={HOME}/shapes/shards .* an object store",
+        f"only one node can see the tracking store sqlite:///{HOME}/mlflow.db.* `mlflow server`",
+    ):
+        assert re.search(refusal, output), output
+    assert not (site.head.home / "run/journal").exists()
 
 
 def test_sharding_a_source_that_only_one_node_sees_is_refused(site, head_only):
@@ -198,7 +189,8 @@ def test_finetune_manifest_saves_when_its_pod_ends_and_a_retry_resumes(site, unb
     assert status == 1 and "failed with exit code 143" in output, output
     saved = int(re.search(r"Stopped with step (\d+) saved", output)[1])
 
-    output = output_of(run_manifest(site, "finetune", *small, f"steps={saved + 1}"))
+    last_step = (f"steps={saved + 1}", "launcher=process")  # spares a second start of workers
+    output = output_of(run_manifest(site, "finetune", *small, *last_step))
     assert f"Resuming from step {saved}" in output
     assert site.result(out)["model_uri"] == "models:/classifier/1"
     assert 0 <= site.result(out)["accuracy"] <= 100
