@@ -99,5 +99,6 @@ def _watch(
 
 
 def _summary(entry: Entry) -> str:
-    rate = f"{entry.metrics['clouds_per_second']:,.0f} clouds/s"
+    speed = entry.metrics["clouds_per_second"]
+    rate = f"{speed:,.{0 if speed >= 10 else 2}f} clouds/s"
     return f"loss {entry.metrics['loss']:.4g}  {rate}" if "loss" in entry.metrics else rate
