@@ -67,8 +67,8 @@ def supervise(
             saved = max(folder.checkpoint_steps(), default=0)
             failures, failed_at = (failures + 1 if saved == failed_at else 1), saved
             if failures > faults.retries:
-                raise PeerLostError(f"{error}. The same command resumes.") from None
-            say(f"{error}. Restarting the workers.")
+                raise PeerLostError(f"{error}\nThe same command resumes.") from None
+            say(f"Restarting the workers: {error}")
 
 
 def _watch(

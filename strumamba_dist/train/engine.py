@@ -7,6 +7,7 @@ addresses, so its whole pass replays as one CUDA graph and its teacher always re
 
 import logging
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ class StepOutcome:
     skipped: bool  # on all ranks, for a non-finite loss or gradient on any
     stop: bool  # some rank was asked to stop
     blamed: Tensor  # (this rank's batch,) bool: the samples that caused the skip
+    finished_at: float  # by `time.perf_counter`
 
 
 class Engine:
@@ -134,13 +136,17 @@ class Engine:
     def _read_later(self, means: Tensor, blamed: Tensor) -> Callable[[], StepOutcome]:
         on_host = torch.cat([means, blamed]).to("cpu", non_blocking=True)
         copied = torch.cuda.current_stream().record_event() if means.is_cuda else None
+        queued_at = time.perf_counter()
 
         def wait_for_all_ranks() -> StepOutcome:
             if copied is not None:
                 copied.synchronize()
+            finished_at = queued_at if copied is None else time.perf_counter()
             *values, skipped, stop = on_host[: len(means)].tolist()
             metrics = dict(zip(self._pass.metric_names, values, strict=True))
-            return StepOutcome(metrics, skipped > 0, stop > 0, on_host[len(means) :] > 0)
+            return StepOutcome(
+                metrics, skipped > 0, stop > 0, on_host[len(means) :] > 0, finished_at
+            )
 
         return wait_for_all_ranks
 

@@ -86,8 +86,8 @@ class Trainer:
     def run(self, lineage: Mapping[str, Any]) -> None:
         """Train to the end and export the model, or to a request to stop."""
         with closing(self.feed), closing(self.writer):
-            self._start_interval()
             while self.step < self.total_steps and not self.stopping:
+                self._start_interval(time.perf_counter())
                 self._train_to(self._next_pause())
                 self._pause()
             self.writer.wait()
@@ -119,7 +119,7 @@ class Trainer:
             self.heartbeat()
 
     def _account(self, ids: Tensor, outcome: StepOutcome) -> None:
-        self.step += 1
+        self.step, self.finished_at = self.step + 1, outcome.finished_at
         self.stopping |= outcome.stop
         self.skipped_in_a_row = self.skipped_in_a_row + 1 if outcome.skipped else 0
         if outcome.skipped:
@@ -153,12 +153,12 @@ class Trainer:
         if final or self.stopping or self.step % self.config.checkpoint.every == 0:
             self._save()
 
-    def _start_interval(self) -> None:
-        self.interval_step, self.interval_start = self.step, time.perf_counter()
+    def _start_interval(self, start: float) -> None:
+        self.interval_step, self.interval_start = self.step, start
         self.feed.seconds_waited = 0.0
 
     def _record(self, *, review: bool = False) -> None:
-        seconds = time.perf_counter() - self.interval_start
+        seconds = self.finished_at - self.interval_start
         metrics = self._recent_means() | {
             "lr": self.config.optimizer.lr_at(self.step - 1, self.total_steps),
             "clouds_per_second": (self.step - self.interval_step) * self.config.batch / seconds,
@@ -170,7 +170,7 @@ class Trainer:
         if self.rank == 0:
             self.writer.record(Entry(self.step, time.time(), metrics | scores, files, self.notes))
         self.notes = []
-        self._start_interval()
+        self._start_interval(self.finished_at)
 
     def _recent_means(self) -> dict[str, float]:
         names = self.recent[0] if self.recent else ()
