@@ -67,6 +67,7 @@ def test_pretrain_register_finetune_by_alias_and_serve(shapes, tmp_path, trackin
     job = [
         *("classify-tiny", tmp_path / "tuned", f"data={shapes}", "encoder=models:/chain@best"),
         *("model.points=96", "model.tokens=12", "votes=2", "tracking.name=chain-classifier"),
+        *("optimizer.lr=1e-4", "head.speed=40"),
     ]
     finetune(*job)
     assert pretrain(shapes, tmp_path / "second", "seed=1", *registry)["model_uri"].endswith("/2")
