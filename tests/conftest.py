@@ -32,8 +32,9 @@ def real_data():
     return Path(folder)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def ray_cluster():
+    """Not for the whole session: even an idle cluster takes a share of a core."""
     from strumamba_dist.cluster.session import ray_session
 
     with ray_session():
