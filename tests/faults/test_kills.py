@@ -88,10 +88,10 @@ def broken(shapes, tmp_path_factory):
             let_it_train()
             seen.saved.append(saved_step(seen.out))
             if kill % 4 == 1:
-                members = family(job)
+                workers = training_workers(job)
                 job.kill()
                 finish(job)
-                wait_until(lambda members=members: not still_running(members))
+                wait_until(lambda workers=workers: not still_running(workers), timeout=30)
                 job = launch()
             else:
                 chance.choice(training_workers(job)).kill()
