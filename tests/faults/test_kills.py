@@ -90,7 +90,7 @@ def broken(shapes, tmp_path_factory):
             if kill % 4 == 1:
                 workers = training_workers(job)
                 job.kill()
-                finish(job)
+                job.wait()
                 wait_until(lambda workers=workers: not still_running(workers), timeout=30)
                 job = launch()
             else:
