@@ -17,12 +17,11 @@ def farthest_points(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def _sample(coordinates: Tensor, count: int) -> tuple[Tensor, Tensor]:
     to_nearest_pick = torch.full_like(coordinates[0], torch.inf)
-    gaps = [to_nearest_pick[:, :1].clone()]
-    picks = [torch.zeros_like(gaps[0], dtype=torch.int64)]
-    for _ in range(count - 1):
-        latest = coordinates.gather(2, picks[-1].expand(3, -1, -1))
+    # Written in place: small tensors kept between the large ones would fragment the heap.
+    gaps = coordinates.new_full((count, len(to_nearest_pick), 1), torch.inf)
+    picks = torch.zeros_like(gaps, dtype=torch.int64)
+    for step in range(1, count):
+        latest = coordinates.gather(2, picks[step - 1].expand(3, -1, -1))
         torch.minimum(to_nearest_pick, squared_distances(coordinates, latest), out=to_nearest_pick)
-        gap, pick = to_nearest_pick.max(1, keepdim=True)
-        gaps.append(gap)
-        picks.append(pick)
-    return torch.cat(picks, 1), torch.cat(gaps, 1)
+        torch.max(to_nearest_pick, 1, keepdim=True, out=(gaps[step], picks[step]))
+    return picks[..., 0].T.contiguous(), gaps[..., 0].T.contiguous()
