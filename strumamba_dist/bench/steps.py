@@ -90,6 +90,7 @@ def _check_first_step(
     """The default path against eager float32 on the references: the loss, and the gradient."""
     reference = workload.task().to(device)
     with use_backend("torch"):
+        reference.begin_step()
         loss = reference(batch)["loss"].mean()
         loss.backward()
     outcome = engine.step(batch, _LEARNING_RATE)()

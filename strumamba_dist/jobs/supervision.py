@@ -1,11 +1,16 @@
 """The driver's part while workers train: the progress bar, restarts and signals."""
 
+import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+import psutil
 
 from strumamba_dist import storage
 from strumamba_dist.background import in_daemon_thread
@@ -37,6 +42,16 @@ class StopRequest:
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+    def exit(self) -> NoReturn:
+        status = 128 + (self.signal or 0)
+        if time.monotonic() < self.deadline:
+            sys.exit(status)
+        # A thread is still inside Ray or PyTorch, and would crash an orderly shutdown.
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        os._exit(status)
 
     def _receive(self, number: int, frame: object) -> None:
         self.deadline = time.monotonic() + (0 if self.signal else self._grace)

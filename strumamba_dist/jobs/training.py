@@ -68,8 +68,9 @@ def run_training(config: JobConfig) -> dict[str, Any]:
         if result.get("steps") != total_steps:
             tracker.finish("KILLED", _FAREWELL_SECONDS)
             saved = max(folder.checkpoint_steps(), default=0)
-            say(f"Stopped with step {saved} saved. The same command resumes.")
-            sys.exit(128 + (stop.signal or 0))
+            kept = f"with step {saved} saved" if saved else "before the first checkpoint"
+            say(f"Stopped {kept}. The same command resumes.")
+            stop.exit()
         if delivery := tracker.finish("FINISHED", config.tracking.patience):
             result |= {"model_uri": delivery.model_uri, "mlflow_run_id": delivery.run_id}
             storage.write_bytes(folder.result, json.dumps(result, indent=1).encode())

@@ -51,6 +51,11 @@ def process_group(placement: Placement, timeout: float) -> Iterator[Any]:
         timeout=timedelta(seconds=timeout),
         **meeting,
     )
-    yield device
-    # Not after an error: the others would report a lost peer, and hide this rank's message.
+    try:
+        yield device
+    except BaseException:
+        # Among others the group stays: they would report a lost peer, and hide this rank's error.
+        if placement.world_size == 1:
+            dist.destroy_process_group()
+        raise
     dist.destroy_process_group()

@@ -39,7 +39,7 @@ def test_names_are_printed_as_text(tmp_path, capsys):
     assert "3 (\\x1b[2J, [bold], \\udce9)" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("name", "message"), [("", "not a shard set"), ("b", "does not exist")])
+@pytest.mark.parametrize(("name", "message"), [("", "not shards"), ("b", "does not exist")])
 def test_anything_else_is_a_clear_error(tmp_path, name, message):
     write(tmp_path / "a.npy", cloud(0))
     with pytest.raises(UserError, match=message):

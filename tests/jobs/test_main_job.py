@@ -94,6 +94,7 @@ def test_it_prints_progress_and_where_things_are_and_nothing_else(job):
     first_words = {line.split()[0] for line in job.output.splitlines()}
     assert first_words == {
         "Sharding",
+        "Note:",
         "Training",
         "Finished",
         "Model:",
