@@ -28,5 +28,6 @@ def throughput_table(rows: Sequence[ThroughputRow]) -> Table:
             for value in (row.per_second, row.driver_memory, row.total_memory)
         )
         ratio = "" if row.baseline_ratio is None else f"{row.baseline_ratio:.2f}x"
+        rate = rate or row.status
         table.add_row(row.work, row.shape, row.implementation, rate, ratio, driver, total)
     return table
