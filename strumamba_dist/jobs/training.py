@@ -5,7 +5,7 @@ import shlex
 import shutil
 import sys
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -168,7 +168,15 @@ def _say_result(
     say_delivery(tracker, delivery)
 
 
+@cache  # once, however many runs a series has
+def _say_tracking_is_off() -> None:
+    say("MLflow is not installed, so tracking is off. With it, the same command delivers the run.")
+
+
 def say_delivery(tracker: Tracker, delivery: Delivery | None) -> None:
+    if not tracker.is_on:
+        _say_tracking_is_off()
+        return
     if delivery is None:
         say(f"MLflow at {tracker.uri} is failing: {tracker.problem}")
         say("Nothing is lost. The same command delivers what MLflow lacks.")

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Mapping
 from concurrent.futures import wait
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, Literal
 
 from strumamba_dist import storage
@@ -35,6 +36,7 @@ class Tracker:
         settings: Mapping[str, Any],
     ) -> None:
         self.uri = uri
+        self.is_on = find_spec("mlflow") is not None
         # Why the last try failed; None after one that worked.
         self.problem: str | None = None
         self._config, self._folder, self._run_id, self._settings = config, folder, run_id, settings
@@ -58,7 +60,7 @@ class Tracker:
 
     def _deliver_until_done(self) -> Delivery | None:
         run = None
-        while not self._abandoned.is_set():
+        while self.is_on and not self._abandoned.is_set():
             status = self._status
             try:
                 if run is None:
