@@ -62,7 +62,7 @@ def scan_workload(
     directions: int = 2,
 ) -> None:
     """Launch the scan's forward and backward kernels as `gated_scan` does, on meta tensors."""
-    from strumamba_dist.ops.scan import kernel
+    from strumamba_dist.ops.scan import gpu as kernel
 
     x = _meta(batch, tokens, channels).to(dtype)
     A, BC = _meta(directions, states, channels), _meta(batch, tokens, states, 2)
@@ -73,22 +73,22 @@ def scan_workload(
 
 def sampling_workload(points: int, count: int = 64) -> None:
     """Launch farthest-point sampling on meta tensors."""
-    from strumamba_dist.ops.sampling import kernel
+    from strumamba_dist.ops.sampling import gpu as kernel
 
     kernel.farthest_points(_meta(128, points, 3), count)
 
 
 def scene_workload(points: int = 1 << 20) -> None:
     """Launch the search for a large scan's patches on meta tensors."""
-    from strumamba_dist.ops.neighbours import kernel
+    from strumamba_dist.ops.neighbours import gpu as kernel
 
     kernel.nearest_neighbours(_meta(1, points // 16, 3), _meta(1, points, 3), 32)
 
 
 def point_workload(points: int, queries: int = 64, k: int = 32) -> None:
     """Launch the kernels that cut a cloud into patches and compare patches, on meta tensors."""
-    from strumamba_dist.ops.chamfer import kernel as chamfer
-    from strumamba_dist.ops.neighbours import kernel as neighbours
+    from strumamba_dist.ops.chamfer import gpu as chamfer
+    from strumamba_dist.ops.neighbours import gpu as neighbours
 
     sampling_workload(points, queries)
     neighbours.nearest_neighbours(_meta(128, queries, 3), _meta(128, points, 3), k)

@@ -9,9 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from strumamba_dist import ops
-from strumamba_dist.bench import plain
 from strumamba_dist.bench.rows import Row, comparison_rows
 from strumamba_dist.bench.timing import time_contenders
+from strumamba_dist.ops.chamfer import naive as naive_chamfer
+from strumamba_dist.ops.distances import pairwise_squares
+from strumamba_dist.ops.sampling import naive as naive_sampling
+from strumamba_dist.ops.scan import naive as naive_scan
 
 OURS, PLAIN, MAMBA = "strumamba", "plain PyTorch", "mamba-ssm"
 STATES = 16
@@ -55,21 +58,21 @@ def scan_rows(
     B, C = randn(2, batch, tokens, STATES)
     A = -1 - 15 * torch.rand(STATES, channels, generator=generator, device=device)
     inputs = x, F.softplus(logits) / tokens, A, B, C
-    h0 = A.new_zeros(batch, STATES, channels)
 
-    def ours(*tensors: Any, backend: ops.Backend = "auto") -> Tensor:
-        x, delta, A, B, C = tensors
-        return ops.structural_scan(x, delta, A, B, C, None, backend=backend)[0]
+    def scanned(scan: Callable[..., Any], *tensors: Tensor) -> Tensor:
+        return scan(*tensors, None)[0]
+
+    ours, plain = (partial(scanned, module.structural_scan) for module in (ops, naive_scan))
 
     # Each contender's function, inputs and cotangent.
     scans: dict[str, tuple[Callable[..., Tensor], Results, Tensor]] = {OURS: (ours, inputs, dy)}
     if not on_gpu:
-        scans[PLAIN] = (lambda *tensors: partial(plain.plain_scan, h0=h0)(*tensors)[0], inputs, dy)
+        scans[PLAIN] = (plain, inputs, dy)
     elif selective_scan := _installed_mamba_scan():
         # It gets its own layout, tokens last, prepared outside the timing.
         scans[MAMBA] = (selective_scan, [t.mT.contiguous() for t in inputs], dy.mT.contiguous())
 
-    want = _with_gradients(partial(ours, backend="torch"), inputs, dy)
+    want = _with_gradients(plain, inputs, dy)
     for name, scan in scans.items():
         got = [t.mT if name == MAMBA else t for t in _with_gradients(*scan)]
         _check(f"{name}'s scan", got, want, limit=3e-2 if on_gpu else 1e-3)
@@ -90,7 +93,7 @@ def sampling_rows(
     clouds = _clouds(batch, points, device)
     calls = {
         OURS: partial(ops.farthest_points, clouds, count),
-        PLAIN: partial(plain.plain_farthest_points, clouds, count),
+        PLAIN: lambda: naive_sampling.farthest_points(clouds, count)[0],
     }
     _check("sampling", [calls[OURS]()], [calls[PLAIN]()], limit=0)
     timings = time_contenders(calls, device, rounds)
@@ -105,10 +108,10 @@ def neighbour_rows(
     arguments = clouds[:, :queries].contiguous(), clouds, PATCH_POINTS
     calls = {
         OURS: partial(ops.nearest_neighbours, *arguments),
-        PLAIN: partial(plain.plain_neighbours, *arguments),
+        PLAIN: lambda: pairwise_squares(*arguments[:2]).topk(PATCH_POINTS, largest=False).indices,
     }
     # The baseline orders ties as it likes, so compare distances.
-    squares = plain.pairwise_squares(*arguments[:2])
+    squares = pairwise_squares(*arguments[:2])
     got, want = ([squares.gather(2, call())] for call in calls.values())
     _check("neighbours", got, want, limit=0)
     shape = f"{batch} x {queries} in {points}, k = {PATCH_POINTS}"
@@ -122,7 +125,7 @@ def chamfer_rows(patches: int, device: torch.device, rounds: int) -> list[Row]:
     ones = torch.ones(patches, device=device)
     calls = {
         OURS: partial(_with_gradients, ops.chamfer_distance, pair, ones),
-        PLAIN: partial(_with_gradients, plain.plain_chamfer, pair, ones),
+        PLAIN: partial(_with_gradients, naive_chamfer.chamfer_distance, pair, ones),
     }
     _check("Chamfer distance", calls[OURS](), calls[PLAIN](), limit=1e-5)
     shape = f"{patches} x {PATCH_POINTS} x {PATCH_POINTS}"

@@ -52,7 +52,7 @@ def implementation(op: str, backend: str, tensor: torch.Tensor) -> ModuleType:
             f"backend='triton' needs CUDA tensors, not {tensor.device.type} ones "
             "(TRITON_INTERPRET=1 runs the kernels on a CPU, slowly)"
         )
-    return importlib.import_module(f"{__package__}.{op}.kernel")
+    return importlib.import_module(f"{__package__}.{op}.gpu")
 
 
 def _check_name(backend: str) -> None:

@@ -56,7 +56,7 @@ def test_what_was_not_run_does_not_count_as_passed(doctor):
 
 
 def test_wrong_gradient_is_caught(doctor, monkeypatch):
-    from strumamba_dist.ops.chamfer import kernel
+    from strumamba_dist.ops.chamfer import gpu as kernel
 
     right = kernel.backward
     monkeypatch.setattr(kernel, "backward", lambda *given: tuple(1.1 * g for g in right(*given)))

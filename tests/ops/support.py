@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from strumamba_dist.bench.plain import plain_scan
+from strumamba_dist.ops.scan.naive import structural_scan as plain_scan
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 both_backends = pytest.mark.parametrize("backend", ["torch", "triton"])

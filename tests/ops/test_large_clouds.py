@@ -7,11 +7,10 @@ from scipy.spatial import KDTree
 
 from strumamba_dist import read_points
 from strumamba_dist.bench.lengths import uneven_scan
-from strumamba_dist.bench.plain import pairwise_squares
 from strumamba_dist.ops import farthest_points, nearest_neighbours, sampling
 from strumamba_dist.ops.buckets import kd_buckets
-from strumamba_dist.ops.distances import gather_points
-from strumamba_dist.ops.neighbours import kernel as neighbours_kernel
+from strumamba_dist.ops.distances import gather_points, pairwise_squares
+from strumamba_dist.ops.neighbours import gpu as neighbours_kernel
 from strumamba_dist.ops.neighbours import reference as neighbours_reference
 from strumamba_dist.ops.sampling import bucketed
 from strumamba_dist.ops.sampling.reference import farthest_points as exact_sampling

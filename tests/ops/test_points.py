@@ -5,8 +5,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from strumamba_dist.bench.plain import pairwise_squares, plain_chamfer, plain_farthest_points
 from strumamba_dist.ops import chamfer_distance, farthest_points, nearest_neighbours
+from strumamba_dist.ops.chamfer.naive import chamfer_distance as plain_chamfer
+from strumamba_dist.ops.distances import pairwise_squares
+from strumamba_dist.ops.sampling import naive as sampling
 from tests.ops.support import (
     assert_near,
     both_backends,
@@ -25,7 +27,7 @@ def sorted_neighbours(queries, points, k):
 @pytest.mark.parametrize(("n", "count"), [(1, 1), (5, 9), (300, 12), (8200, 4)])
 def test_sampling_breaks_ties_by_index_and_repeats_when_exhausted(backend, n, count):
     points = grid_points(2, n)
-    want = plain_farthest_points(points.double(), count)
+    want = sampling.farthest_points(points.double(), count)[0]
     assert torch.equal(farthest_points(points, count, backend), want)
 
 

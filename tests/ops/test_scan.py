@@ -5,9 +5,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from strumamba_dist.bench.plain import plain_scan
 from strumamba_dist.ops import gated_scan, structural_scan
 from strumamba_dist.ops.scan import plan
+from strumamba_dist.ops.scan.naive import structural_scan as plain_scan
 from tests.ops.support import (
     DEVICE,
     assert_near,
