@@ -12,7 +12,10 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 # Workers unpickle classes that the tests define.
-os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+_paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
+# DeepSpeed keeps the accelerator of its first import, so GPU engines get processes of their own.
+os.environ["DS_ACCELERATOR"] = "cpu"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ.pop("RAY_ADDRESS", None)
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -61,6 +64,13 @@ def tracking_store(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLFLOW_TRACKING_URI", uri)
         yield uri
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """No first-run check has passed yet."""
+    monkeypatch.setenv("STRUMAMBA_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
 
 @pytest.fixture(scope="module")

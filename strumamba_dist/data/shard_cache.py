@@ -7,10 +7,10 @@ from typing import BinaryIO
 
 from filelock import FileLock
 
+from strumamba_dist.caches import usual_cache
 from strumamba_dist.data.shard_format import Shard
 from strumamba_dist.errors import UserError
 
-FOLDER_VARIABLE = "STRUMAMBA_CACHE"
 LIMIT_VARIABLE = "STRUMAMBA_CACHE_GB"
 _DEFAULT_LIMIT_GB = "8"
 
@@ -22,8 +22,7 @@ class ShardCache:
     """
 
     def __init__(self) -> None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        self.folder = Path(os.environ.get(FOLDER_VARIABLE) or home / "strumamba") / "shards"
+        self.folder = usual_cache() / "shards"
         limit = os.environ.get(LIMIT_VARIABLE) or _DEFAULT_LIMIT_GB
         try:
             self.limit_bytes = int(float(limit) * 2**30)

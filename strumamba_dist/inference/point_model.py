@@ -13,6 +13,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from strumamba_dist.checks.kernels import Usage, check_kernels_once
 from strumamba_dist.errors import UserError
 from strumamba_dist.inference.batches import batched, collect, padded_batches, stacks
 from strumamba_dist.inference.canonical import Grid
@@ -50,7 +51,11 @@ class PointModel:
         with torch.random.fork_rng([]):  # loading must not move the caller's random stream
             network = build_network(card)
         load_strictly(network, tensors, folder)
-        return cls(network.to(chosen_device(device)).eval().requires_grad_(False), card, bf16=bf16)
+        network.to(place := chosen_device(device)).eval().requires_grad_(False)
+        for lowered in sorted({False, bf16}):  # labels are always computed in float32
+            usage = Usage.of(card.encoder, bf16=lowered, gradients=False)
+            check_kernels_once(place, usage, "device=cpu computes without the GPU's kernels.")
+        return cls(network, card, bf16=bf16)
 
     @property
     def device(self) -> torch.device:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable, Sequence
 import torch
 from torch import Tensor
 
-from strumamba_dist.model.acceleration import GraphReplay, Tensors
+from strumamba_dist.checks.replay import CheckedReplay
+from strumamba_dist.model.acceleration import Tensors
 
 # Each graph holds its own activations.
 _MOST_GRAPHS = 16
@@ -18,7 +19,7 @@ Replay = Callable[[Tensors], Tensor]
 
 
 class Replays:
-    def __init__(self, capture: Callable[[Replay], Replay] = GraphReplay) -> None:
+    def __init__(self, capture: Callable[[Replay], Replay] = CheckedReplay) -> None:
         self._capture = capture
         self._graphs: OrderedDict[Hashable, Replay] = OrderedDict()
 

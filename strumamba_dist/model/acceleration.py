@@ -1,7 +1,9 @@
 """The two things that make a step fast on a GPU: fused regions and CUDA graphs."""
 
 import gc
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TypeVar
 
@@ -25,6 +27,13 @@ def compile_regions(
     for region in module.modules():
         if isinstance(region, FusedRegion):
             region.compile(backend=backend, fullgraph=fullgraph, dynamic=False)
+
+
+def eagerly() -> AbstractContextManager:
+    """Run compiled regions as they are written: for checks, and for shapes that come only once."""
+    # The compiler takes seconds to import, and nothing is compiled without it.
+    loaded = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if loaded else nullcontext()
 
 
 def capture_graph(function: Callable[[], Result]) -> tuple[torch.cuda.CUDAGraph, Result]:

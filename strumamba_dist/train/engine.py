@@ -8,7 +8,7 @@ addresses, so its whole pass replays as one CUDA graph and its teacher always re
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +16,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from strumamba_dist.model.acceleration import GraphReplay, Tensors, compile_regions
+from strumamba_dist.checks.kernels import Usage, check_kernels_once
+from strumamba_dist.model.acceleration import GraphReplay, Tensors, compile_regions, eagerly
 from strumamba_dist.model.stack import Stack
 from strumamba_dist.tasks.task import Task
 from strumamba_dist.train.config import TrainingConfig
+from strumamba_dist.train.first_step import CheckedPass
 from strumamba_dist.train.flat import FlatParameters, group_by_decay
 from strumamba_dist.train.gradients import GradientPass
-from strumamba_dist.train.library import deepspeed
+from strumamba_dist.train.library import deepspeed, require_accelerator
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -38,6 +40,7 @@ class StepOutcome:
 
 class Engine:
     def __init__(self, task: Task, config: TrainingConfig, device: torch.device) -> None:
+        require_accelerator(device.type)
         self._accumulation = config.accumulation
         on_gpu = device.type == "cuda"
         groups = group_by_decay(task.to(device), dist.get_world_size())
@@ -45,15 +48,25 @@ class Engine:
         for module in task.modules():
             if isinstance(module, Stack):
                 module.recompute_activations = config.recompute_activations
-        self._compiled = on_gpu if config.compile == "auto" else config.compile
-        if self._compiled:
+        compiled = on_gpu if config.compile == "auto" else config.compile
+        if compiled:
             compile_regions(task)
         if on_gpu:
             # Or compiled backward passes run under autocast, even those of float32 layers.
             torch._functorch.config.backward_pass_autocast = "off"
         bf16 = on_gpu if config.bf16 == "auto" else config.bf16
         self._pass = GradientPass(task, self._groups, bf16=bf16)
-        run_pass = GraphReplay(self._pass) if on_gpu and config.cuda_graphs else self._pass
+        model = task.exported()[1].encoder
+        usage = Usage.of(model, bf16=bf16, gradients=True)
+        check_kernels_once(device, usage, "kernels=torch trains without the kernels.")
+        run_pass = CheckedPass(
+            GraphReplay(self._pass) if on_gpu and config.cuda_graphs else self._pass,
+            self._pass,
+            self._groups,
+            bf16=bf16,
+            compiled=compiled,
+            subject=(task, model, config.kernels, config.recompute_activations),
+        )
 
         self._module = _FlatModule(task, self._groups, run_pass)
         self._adam = torch.optim.AdamW(
@@ -95,7 +108,7 @@ class Engine:
 
     def uncompiled(self) -> AbstractContextManager:
         """For occasional calls at other shapes, each of which would compile again."""
-        return torch.compiler.set_stance("force_eager") if self._compiled else nullcontext()
+        return eagerly()
 
     def sync_weights(self) -> None:
         """Bring the task's weights up to the last step. All ranks must call it."""

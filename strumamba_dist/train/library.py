@@ -6,7 +6,10 @@ import threading
 from importlib.abc import MetaPathFinder
 from typing import Any
 
-__all__ = ["deepspeed"]
+from strumamba_dist.caches import give_triton_a_cache
+from strumamba_dist.errors import UserError
+
+__all__ = ["deepspeed", "require_accelerator"]
 
 
 class _MlflowHider(MetaPathFinder):
@@ -20,6 +23,7 @@ class _MlflowHider(MetaPathFinder):
             raise ModuleNotFoundError(name)
 
 
+give_triton_a_cache()  # on a GPU, DeepSpeed makes a folder in it at import
 sys.meta_path.insert(0, _hider := _MlflowHider())
 try:
     import deepspeed
@@ -29,3 +33,12 @@ finally:
 # Without this DeepSpeed compiles a shared-memory op on first use, which needs a compiler.
 deepspeed.ops.__compatible_ops__ = {}
 deepspeed.utils.logger.setLevel(logging.ERROR)
+
+
+def require_accelerator(device_type: str) -> None:
+    """DeepSpeed would move the weights to the kind of device that it chose at its import."""
+    if (chosen := deepspeed.get_accelerator().device_name()) != device_type:
+        raise UserError(
+            f"this process imported DeepSpeed for {chosen}, so it cannot train on {device_type}: "
+            f"use a new process, with DS_ACCELERATOR={device_type} if it imports DeepSpeed itself"
+        )

@@ -139,17 +139,21 @@ def test_a_non_finite_loss_on_one_rank_skips_the_step_on_all(two_ranks, shapes, 
     torch.testing.assert_close(checkpoint.task, want, rtol=0, atol=2e-4)
 
 
-def test_training_through_the_kernels_matches_the_references(shapes, tmp_path):
+def runs_on_each_backend(rank, shapes, folder):
     gpu = 0 if torch.cuda.is_available() else None
-    short = ("steps=3", "batch=2", "model.depth=1", "bf16=false", "model.tokens=5")
+    short = ("steps=3", "batch=2", "model.depth=1", "bf16=false", "model.tokens=5", "compile=false")
 
     def skip_reviews(task):  # they are slow in the interpreter, and train nothing
         task.review = lambda context: Review()
 
     with process_group(Placement(gpu=gpu), 600) as device:
         for kernels in ("torch", "triton"):
-            out = tmp_path / kernels
+            out = folder / kernels
             train(shapes, out, *short, f"kernels={kernels}", prepare=skip_reviews, device=device)
+
+
+def test_training_through_the_kernels_matches_the_references(shapes, tmp_path):
+    torch.multiprocessing.spawn(runs_on_each_backend, (shapes, tmp_path))
     assert logged(tmp_path / "triton") == pytest.approx(logged(tmp_path / "torch"), rel=1e-4)
     weights = [last_weights(tmp_path / kernels) for kernels in ("triton", "torch")]
     torch.testing.assert_close(*weights, rtol=0, atol=5e-4)

@@ -1,0 +1,1 @@
+"""The first-run checks: fast paths against plain ones, on the user's own device."""
