@@ -1,5 +1,9 @@
-# Generated shapes and a very small model: the whole job in about a minute on two cores.
+# Generated shapes and a very small model: the whole job, with Ray and ZeRO, on any machine.
 extends: tiny
+workers: 2
+zero: 2
+# Two workers can share one core, but not one GPU.
+device: cpu
 generated: {count: 600, points: 512}
 steps: 300
 batch: 16

@@ -1,5 +1,7 @@
 """The `strumamba` command. Jobs are imported only when called, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -189,6 +191,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = UI_PORT) -> None:
 def run(command: str | None = None) -> None:
     """Run the command line; `command` fixes the subcommand, for the scripts in launch/."""
     arguments = [command, *sys.argv[1:]] if command else sys.argv[1:]
+    atexit.register(gc.freeze)  # or Python searches every library for garbage as it exits
     try:
         app(args=arguments, prog_name="strumamba")
     except (UserError, OSError) as error:

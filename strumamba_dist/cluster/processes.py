@@ -18,6 +18,9 @@ from strumamba_dist.errors import WorkerDiedError
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+# More threads than this do not speed up one worker's small operations.
+MOST_THREADS = 8
+
 _WORKER_VARIABLES = {
     "OMP_NUM_THREADS": "1",
     # glibc would return each cloud's arrays to the kernel, and fault them in again for the next.
@@ -27,6 +30,17 @@ _WORKER_VARIABLES = {
 
 # loky replaces a worker whose memory has grown, which one large scan is enough for.
 warnings.filterwarnings("ignore", module="loky")
+
+
+def users_threads() -> int | None:
+    """What `OMP_NUM_THREADS` asks for. Of a list, the first number is the outer level's."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(asked) if asked.isdecimal() else None
+
+
+def local_threads() -> int:
+    """For a lone training worker: as many as a private Ray would give it."""
+    return users_threads() or min(loky.cpu_count(), MOST_THREADS)
 
 
 def map_on_processes(

@@ -16,12 +16,10 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from strumamba_dist.cluster.address import is_embedded
+from strumamba_dist.cluster.processes import MOST_THREADS, users_threads
 from strumamba_dist.errors import UserError
 from strumamba_dist.train.group import Placement
 from strumamba_dist.train.watchdog import PeerLostError, PeerSilentError
-
-# More threads than this do not speed up one worker's small operations.
-_MOST_THREADS = 8
 
 
 class _PeerVisibleGpus(Backend):
@@ -79,13 +77,13 @@ def run_workers(work: Callable[[Placement], None], workers: int, *, use_gpu: boo
 
 def threads_for(cpus: float) -> int:
     # On a real cluster the variable is not the user's: Ray sets it to 1 for a submitted driver.
-    return int((is_embedded() and os.environ.get("OMP_NUM_THREADS")) or math.ceil(cpus))
+    return (is_embedded() and users_threads()) or math.ceil(cpus)
 
 
 def cpus_per_worker(workers: int) -> float:
     """The largest share at which all the workers still fit on the nodes."""
     nodes = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
-    for cpus in range(_MOST_THREADS, 0, -1):
+    for cpus in range(MOST_THREADS, 0, -1):
         if sum(node // cpus for node in nodes) >= workers:
             return cpus
     # A real cluster may grow. The embedded one cannot, so there the workers share cores.

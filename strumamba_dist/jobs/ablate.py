@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, StringConstraints, model_validator
 
@@ -14,6 +14,7 @@ from strumamba_dist.jobs.claim import exclusive
 from strumamba_dist.jobs.config import refuse_other_commands_preset, resolve_config
 from strumamba_dist.jobs.finetune import FROM_SCRATCH, FinetuneConfig, run_finetuning
 from strumamba_dist.jobs.initial_encoder import adjusted
+from strumamba_dist.jobs.job_config import LauncherName
 from strumamba_dist.jobs.pretrain import PretrainConfig
 from strumamba_dist.jobs.progress import say
 from strumamba_dist.jobs.results import refuse_others_folder, write_result
@@ -40,7 +41,7 @@ class AblationConfig(Settings):
     data: str = Field(min_length=1)
     out: str = Field(min_length=1)
     workers: PositiveInt = 1
-    launcher: Literal["ray", "process"] = "ray"
+    launcher: LauncherName = "auto"
     # Each job's `preset`, and any of its own keys, such as another `data`.
     pretrain: dict[str, Any]
     finetune: dict[str, Any]
@@ -75,9 +76,8 @@ def ablate(config: AblationConfig) -> dict[str, Any]:
         first = next(iter(plans.values()))
         data = []
         for name, job in zip(Jobs._fields, first, strict=True):
-            inputs = first.pretrain.model_copy(
-                update={"data": job.data, "shard": job.shard, "out": folder.path("data", name)}
-            )
+            own = {key: getattr(job, key) for key in ("data", "shard", "workers", "launcher")}
+            inputs = first.pretrain.model_copy(update=own | {"out": folder.path("data", name)})
             data.append(stack.enter_context(open_series(inputs))[0].data)
         rows: dict[str, dict[str, float]] = {}
         for name, jobs in plans.items():

@@ -59,7 +59,7 @@ def pin_encoder(
             lineage = {"encoder": uri, "encoder_mlflow_run": source_run(uri)}
         else:
             source, lineage = model_folder(asked), {"encoder": redact(asked)}
-        card = PointModel.from_folder(source, "cpu").card  # refuses a bad tensor before Ray starts
+        card = PointModel.from_folder(source, "cpu").card  # refuses a bad tensor before training
         config = adjusted(card.encoder, changes)
         for name in (WEIGHTS_FILE, CARD_FILE):
             content = storage.read_bytes(storage.join(source, name))

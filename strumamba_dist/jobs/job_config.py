@@ -17,6 +17,10 @@ from strumamba_dist.train.folder import RunFolder
 if TYPE_CHECKING:
     from strumamba_dist.tasks.task import Task
 
+# `auto` is Ray for several workers or a cluster, and else a child process.
+# `process` trains in this process. Under torchrun it is implied.
+LauncherName = Literal["auto", "ray", "process"]
+
 
 class GeneratedConfig(Settings):
     count: PositiveInt = 600
@@ -36,8 +40,7 @@ class JobConfig(TrainingConfig):
 
     workers: PositiveInt = 1
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    # `process` trains in this process, without Ray. Under torchrun it is implied.
-    launcher: Literal["ray", "process"] = "ray"
+    launcher: LauncherName = "auto"
 
     augment: AugmentConfig = AugmentConfig()
     tracking: TrackingConfig = TrackingConfig()

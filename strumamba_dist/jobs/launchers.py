@@ -1,15 +1,24 @@
-"""The ways to start a job's workers: Ray Train, torchrun, or this process alone."""
+"""The ways to start a job's workers: Ray Train, a child process, torchrun, or this process."""
 
+import ctypes
 import os
 from contextlib import ExitStack
 from functools import partial
 from importlib import metadata
+from importlib.util import find_spec
 
+from strumamba_dist.cluster.address import has_ray, is_embedded, will_embed
+from strumamba_dist.cluster.processes import local_threads
+from strumamba_dist.cluster.worker_process import worker_session
 from strumamba_dist.errors import UserError
 from strumamba_dist.jobs.job_config import JobConfig
 from strumamba_dist.jobs.progress import say
 from strumamba_dist.jobs.worker import Plan, run_worker
 from strumamba_dist.train.group import Placement
+from strumamba_dist.train.watchdog import HangError, PeerLostError
+
+# After the stall timeout: a worker that can still say where it hangs must do so first.
+_FROZEN_MARGIN_SECONDS = 5
 
 
 def torchrun_size() -> int | None:
@@ -42,12 +51,37 @@ class ProcessLauncher:
         run_worker(plan, self._config.faults, self.placement)
 
 
+class ChildLauncher:
+    """One worker in a child process, which can be restarted. It stays until `stack` closes."""
+
+    def __init__(self, config: JobConfig, stack: ExitStack) -> None:
+        self._faults = config.faults
+        # First, so that its imports run beside all that the driver has yet to do.
+        self._worker = stack.enter_context(worker_session())
+        on_gpu = _uses_local_gpus(config, 1)
+        self._placement = Placement(gpu=0) if on_gpu else Placement(threads=local_threads())
+
+    def connect(self) -> None:
+        """There is nothing to connect to."""
+
+    def run(self, plan: Plan | None) -> None:
+        work = partial(run_worker, plan, self._faults, self._placement, reused=True)
+        device = "cpu" if self._placement.gpu is None else "cuda"
+        try:
+            self._worker.call(work, device, self._faults.stall_timeout + _FROZEN_MARGIN_SECONDS)
+        except HangError as error:
+            raise PeerLostError(str(error).rstrip()) from None
+
+
 class RayLauncher:
     """Connects on first use, and stays connected until `stack` closes."""
 
     def __init__(self, config: JobConfig, stack: ExitStack) -> None:
-        from strumamba_dist.cluster.address import will_embed
-
+        if not find_spec("ray"):
+            raise UserError(
+                "Ray is not installed, and launcher=ray, several workers and a cluster need it: "
+                "install it, or set launcher=process workers=1"
+            )
         self._config, self._stack = config, stack
         self._use_gpu = _uses_local_gpus(config, config.workers) if will_embed() else None
 
@@ -68,12 +102,20 @@ class RayLauncher:
         run_workers(partial(run_worker, plan, config.faults), config.workers, use_gpu=use_gpu)
 
 
-Launcher = ProcessLauncher | RayLauncher
+Launcher = ProcessLauncher | ChildLauncher | RayLauncher
+
+
+def open_launcher(config: JobConfig, stack: ExitStack) -> Launcher:
+    """Runs that begin before `stack` closes share this one's Ray session or child process."""
+    if config.launcher == "process":
+        return ProcessLauncher(config)
+    if config.launcher == "ray" or config.workers > 1 or has_ray():
+        return RayLauncher(config, stack)
+    return ChildLauncher(config, stack)
 
 
 def usable_gpus(device: str) -> int:
     """Inside a Ray session. A real cluster that has no GPU yet may grow one when asked."""
-    from strumamba_dist.cluster.address import is_embedded
     from strumamba_dist.cluster.training import cluster_gpus
 
     if is_embedded():
@@ -90,12 +132,23 @@ def _uses_local_gpus(config: JobConfig, workers: int) -> bool:
 
 
 def local_gpu_count(device: str) -> int:
-    # Importing PyTorch takes two seconds, and its CPU build would find none.
-    if device == "cpu" or metadata.version("torch").endswith("+cpu"):
+    # Importing PyTorch takes two seconds, and without a driver or in its CPU build it finds none.
+    if device == "cpu" or not _has_gpu_driver() or metadata.version("torch").endswith("+cpu"):
         return 0
     import torch
 
     return torch.cuda.device_count()
+
+
+def _has_gpu_driver() -> bool:
+    # NVIDIA's, that of Windows under WSL, and AMD's.
+    if any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd"))):
+        return True
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def _local_gpus(device: str, workers: int) -> int:

@@ -1,4 +1,4 @@
-"""Several training runs under one folder, which share their shards, their encoder and Ray."""
+"""Several training runs under one folder, which share their shards, encoder and launcher."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -6,7 +6,7 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from strumamba_dist.errors import UserError
-from strumamba_dist.jobs.launchers import ProcessLauncher, RayLauncher, torchrun_size
+from strumamba_dist.jobs.launchers import open_launcher, torchrun_size
 from strumamba_dist.jobs.progress import say
 from strumamba_dist.jobs.results import refuse_others_folder, write_result
 from strumamba_dist.jobs.training import Config, check_job, take_folder
@@ -21,8 +21,7 @@ def open_series(config: Config) -> Iterator[tuple[Config, RunFolder]]:
     folder = check_job(config)
     refuse_others_folder(folder, "series")
     with ExitStack() as stack:
-        on_ray = config.launcher == "ray"
-        launcher = RayLauncher(config, stack) if on_ray else ProcessLauncher(config)
+        launcher = open_launcher(config, stack)
         shared = take_folder(config, folder, stack)
         launcher.connect()
         yield shared, folder

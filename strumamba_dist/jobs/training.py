@@ -16,7 +16,7 @@ from strumamba_dist.jobs import UI_PORT
 from strumamba_dist.jobs.claim import claim, exclusive
 from strumamba_dist.jobs.config import refuse_other_commands_preset, resolve_config
 from strumamba_dist.jobs.job_config import JobConfig
-from strumamba_dist.jobs.launchers import Launcher, ProcessLauncher, RayLauncher, torchrun_size
+from strumamba_dist.jobs.launchers import ProcessLauncher, open_launcher, torchrun_size
 from strumamba_dist.jobs.progress import say
 from strumamba_dist.jobs.shard import as_shard_set
 from strumamba_dist.jobs.supervision import StopRequest, supervise
@@ -36,6 +36,8 @@ def resolve_job(cls: type[Config], preset: str, overrides: list[str]) -> Config:
     implied = {"out": f"runs/{Path(preset).stem}"}
     if size := torchrun_size():
         overrides = [*overrides, f"workers={size}", "launcher=process", "faults.retries=0"]
+    elif "launcher=process" in overrides:  # one worker, however many the preset has
+        overrides = ["workers=1", *overrides]
     return resolve_config(cls, preset, overrides, implied)
 
 
@@ -44,10 +46,7 @@ def run_training(config: JobConfig) -> dict[str, Any]:
     folder = check_job(config)
     stop = StopRequest(folder, config.faults.grace)
     with ExitStack() as stack:
-        launcher: Launcher
-        launcher = (
-            RayLauncher(config, stack) if config.launcher == "ray" else ProcessLauncher(config)
-        )
+        launcher = open_launcher(config, stack)
         if isinstance(launcher, ProcessLauncher) and launcher.placement.rank:
             with stop.listening():
                 launcher.run(None)
@@ -133,7 +132,7 @@ def _sharded_data(config: JobConfig, folder: RunFolder) -> str | dict[str, float
         write_generated_shapes(folder.path("generated"), **config.generated.model_dump())
     shard_sets = {}
     for index, (source, weight) in enumerate(sources.items()):
-        destination, use_cluster = folder.path("shards", str(index)), config.launcher == "ray"
+        destination, use_cluster = folder.path("shards", str(index)), config.launcher != "process"
         shard_set = as_shard_set(source, destination, config.shard, use_cluster=use_cluster)
         shard_sets[shard_set.url] = weight
     return shard_sets if len(shard_sets) > 1 else next(iter(shard_sets))

@@ -1,6 +1,7 @@
-"""A training worker: a plain function that Ray Train, torchrun or one process calls."""
+"""A training worker: a plain function that Ray Train, torchrun or a lone process calls."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,15 +24,29 @@ class Plan:
     private_store: str | None
 
 
-def run_worker(plan: Plan | None, faults: FaultConfig, placement: Placement) -> None:
-    """Only rank 0 needs the plan."""
+def run_worker(
+    plan: Plan | None, faults: FaultConfig, placement: Placement, *, reused: bool = False
+) -> None:
+    """Only rank 0 needs the plan. `reused` says that this process may have trained before."""
 
     def work(heartbeat: Callable[[], None]) -> None:
         # The watchdog, which names the rank at fault, must fire before the group's own timeout.
         with process_group(placement, START_UP_SECONDS + 2 * faults.stall_timeout) as device:
+            if reused:
+                _forget_earlier_runs(device)
             _train(_agree(plan, placement), device, heartbeat)
 
     run_watched(work, placement.rank, faults.stall_timeout)
+
+
+def _forget_earlier_runs(device: Any) -> None:
+    import torch
+
+    from strumamba_dist.train.memory import reset_peak_memory
+
+    torch.compiler.reset()  # or their graphs count against the limit, past which none is compiled
+    with suppress(OSError):  # some sandboxes cannot reset the peak
+        reset_peak_memory(device)
 
 
 def _agree(plan: Plan | None, placement: Placement) -> Plan:

@@ -17,6 +17,10 @@ class RankError(UserError):
     """A rank raised or hung. Running it again would do the same."""
 
 
+class HangError(RankError):
+    """This rank took no step for too long."""
+
+
 class PeerLostError(UserError):
     """A rank or its node went away. The job can go on from its last checkpoint."""
 
@@ -41,7 +45,7 @@ def run_watched(work: Callable[[Callable[[], None]], None], rank: int, timeout: 
         stack = traceback.extract_stack(frame)
         if not _waits_for_peers(stack):
             where = "".join(stack.format()[-6:])
-            raise RankError(
+            raise HangError(
                 f"rank {rank} hung for {silence:.0f} s (faults.stall_timeout) at:\n{where}"
             )
         if silence > 1.5 * timeout:  # later, so that the rank at fault speaks first

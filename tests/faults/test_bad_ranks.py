@@ -1,35 +1,9 @@
-import itertools
-import time
-
 import pytest
-import torch.distributed as dist
 
-from strumamba_dist.jobs.pretrain import PretrainConfig
 from strumamba_dist.jobs.training import resolve_job, run_training
 from strumamba_dist.train.watchdog import RankError
+from tests.faults.faulty import FaultyConfig
 from tests.support import MICRO, saved_step
-
-
-def raise_on_purpose():
-    raise ArithmeticError("on purpose")
-
-
-def hang_on_purpose():
-    time.sleep(3600)
-
-
-class FaultyConfig(PretrainConfig):
-    fault: str
-
-    def build_task(self, samples):
-        task, calls = super().build_task(samples), itertools.count()
-
-        def hook(module, inputs):
-            if next(calls) == 20 and dist.get_rank() == 1:
-                globals()[self.fault]()
-
-        task.register_forward_pre_hook(hook)
-        return task
 
 
 @pytest.mark.parametrize(

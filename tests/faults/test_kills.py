@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from strumamba_dist.tracking.client import connect
+from tests.faults.processes import family, still_running
 from tests.support import (
     CHECKOUT,
     MICRO,
@@ -34,10 +35,6 @@ def arguments(shapes):
     return ["tiny", *MICRO, *keys.split()]
 
 
-def family(job):
-    return psutil.Process(job.pid).children(recursive=True)
-
-
 def training_workers(job):
     workers = []
     for member in family(job):
@@ -45,15 +42,6 @@ def training_workers(job):
             if "RayTrainWorker" in "".join(member.cmdline()):
                 workers.append(member)
     return workers
-
-
-def still_running(processes):
-    running = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            if process.status() != psutil.STATUS_ZOMBIE:
-                running.append(process)
-    return running
 
 
 @pytest.fixture(scope="module")

@@ -27,6 +27,14 @@ def test_steps_replace_any_presets_length(preset):
     assert resolve(preset, "steps=7").total_steps(10**6) == 7
 
 
+def test_launcher_process_is_one_worker_unless_more_are_given():
+    def workers(*keys):
+        return resolve_job(PretrainConfig, "quickstart", list(keys)).workers
+
+    assert (workers(), workers("launcher=process")) == (2, 1)
+    assert workers("workers=4", "launcher=process") == 4
+
+
 @given(
     st.text(min_size=1).filter(lambda text: not text.startswith("{"))
     | st.sampled_from(["007", "on", "1e3", "[a]", "${HOME}", "a: b", "a=b"])

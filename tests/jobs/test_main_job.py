@@ -74,6 +74,7 @@ def job(shapes, tmp_path_factory):
     assert status == 0, output
     return SimpleNamespace(
         home=home,
+        site=site,
         out=home / "run",
         store=f"sqlite:///{home / 'mlflow.db'}",
         output=output,
@@ -148,6 +149,12 @@ def test_mlflow_has_the_run(job):
     pictures = client.list_artifacts(run.info.run_id, "reviews/step-000000060")
     assert "reviews/step-000000060/rebuilt.png" in [picture.path for picture in pictures]
     assert not list((job.home / "mlruns").rglob("*.pkl"))
+
+
+def test_the_registered_code_comes_without_caches(job):
+    assert list((job.site / "strumamba_dist").rglob("__pycache__"))
+    (code,) = (job.home / "mlruns").rglob("code/strumamba_dist")
+    assert (code / "ops" / "__init__.py").exists() and not list(code.rglob("__pycache__"))
 
 
 @pytest.mark.parametrize("uri", ["models:/encoder/1", "models:/encoder@best"])

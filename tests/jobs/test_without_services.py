@@ -32,10 +32,14 @@ def strumamba(tmp_path_factory):
 
 def test_a_series_says_once_that_tracking_is_off_and_does_not_wait(strumamba, shapes, tmp_path):
     keys = f"data={shapes} out=run encoder=none steps=2 seeds=[0,1] tracking.patience=3600"
-    keys += " launcher=process"
     small = (key for key in MICRO if not key.startswith("objective."))
     job = strumamba("finetune", "classify-tiny", *small, *keys.split(), cwd=tmp_path)
     assert job.returncode == 0, job.stderr
     assert job.stdout.count("tracking is off") == 1 and "failing" not in job.stdout
     assert len(json.loads((tmp_path / "run" / "result.json").read_text())["runs"]) == 2
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+def test_several_workers_are_refused_with_the_cause(strumamba, tmp_path):
+    job = strumamba("pretrain", "quickstart", cwd=tmp_path)
+    assert job.returncode == 1 and job.stderr.startswith("error: Ray is not installed")
