@@ -23,7 +23,7 @@ _MODEL_URI = re.compile(r"models:/(?P<name>[^/@]+)(/(?P<version>\d+|latest)|@(?P
 _DIGEST_TAG = "weights_sha256"
 # Where the export lies inside a saved MLflow model.
 _EXPORT = "data/model"
-SERVING_NEEDS = ("torch", "numpy", "scipy", "safetensors", "pydantic", "fsspec")
+SERVING_NEEDS = ("torch", "numpy", "numba", "scipy", "safetensors", "pydantic", "fsspec")
 
 
 def register(client: Any, run: Any, folder: str, config: TrackingConfig) -> str:

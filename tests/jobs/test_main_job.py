@@ -151,7 +151,9 @@ def test_mlflow_has_the_run(job):
     assert not list((job.home / "mlruns").rglob("*.pkl"))
 
 
-def test_the_registered_code_comes_without_caches(job):
+def test_the_registered_code_comes_with_its_needs_and_without_caches(job):
+    (needs,) = (job.home / "mlruns").rglob("requirements.txt")
+    assert {"torch", "numba"} < {line.split("==")[0] for line in needs.read_text().split()}
     assert list((job.site / "strumamba_dist").rglob("__pycache__"))
     (code,) = (job.home / "mlruns").rglob("code/strumamba_dist")
     assert (code / "ops" / "__init__.py").exists() and not list(code.rglob("__pycache__"))
