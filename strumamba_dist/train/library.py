@@ -32,6 +32,8 @@ finally:
 
 # Without this DeepSpeed compiles a shared-memory op on first use, which needs a compiler.
 deepspeed.ops.__compatible_ops__ = {}
+# Every engine imports Muon, which is unused here. Marking it for compilation would load Inductor.
+deepspeed.runtime.compiler.compile = lambda: deepspeed.runtime.compiler.dummy_decorator
 deepspeed.utils.logger.setLevel(logging.ERROR)
 
 
