@@ -23,6 +23,7 @@ _SCAN_TOKENS = (19, 53)
 # Past the sizes at which sampling leaves the registers, and a search goes through buckets.
 _LARGE_CLOUD = 16_411
 _COMPARED_QUERIES = 19
+_IN_TRAINING = "kernels=torch trains without the kernels."
 
 Results = dict[str, Tensor]
 
@@ -47,7 +48,7 @@ class Usage:
         return cls(model.channels, model.states, model.bidirectional, dtype, gradients)
 
 
-def check_kernels_once(device: torch.device, usage: Usage, way_out: str) -> None:
+def check_kernels_once(device: torch.device, usage: Usage, way_out: str = _IN_TRAINING) -> None:
     """If ops on `device` run as Triton kernels, check those, unless they have passed before."""
     if resolve("auto", torch.empty(0, device=device)) != "triton":
         return
@@ -59,7 +60,7 @@ def check_kernels_once(device: torch.device, usage: Usage, way_out: str) -> None
 
 
 def check_kernel(
-    op: str, backend: ops.Backend, device: torch.device, usage: Usage, way_out: str
+    op: str, backend: ops.Backend, device: torch.device, usage: Usage, way_out: str = _IN_TRAINING
 ) -> None:
     """Raise a `MismatchError` that ends with `way_out`, unless the kernel equals its definition."""
     limit = {"scan": _LIMITS[usage.dtype], "chamfer": _LIMITS[torch.float32]}.get(op, 0)

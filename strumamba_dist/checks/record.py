@@ -1,15 +1,14 @@
 """Which checks have passed: an empty file for each, so that ranks need no lock."""
 
-import functools
 import hashlib
 import platform
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 
 import torch
 
 from strumamba_dist.caches import cache_folder
+from strumamba_dist.checks.versions import code_digest, installed_version
 
 
 class Record:
@@ -27,22 +26,6 @@ class Record:
         if self._file:
             with suppress(OSError):  # a full disk only means another check
                 self._file.touch()
-
-
-@functools.cache
-def code_digest() -> str:
-    """Of the package's sources: an edited checkout keeps its version number."""
-    code = hashlib.sha256()
-    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
-        code.update(file.read_bytes())
-    return code.hexdigest()[:8]
-
-
-def installed_version(package: str) -> str:
-    """Empty if the package is absent."""
-    with suppress(metadata.PackageNotFoundError):
-        return metadata.version(package)
-    return ""
 
 
 def _machine(device: torch.device) -> list[str]:

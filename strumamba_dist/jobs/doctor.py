@@ -1,6 +1,5 @@
 """`strumamba doctor`: what a job needs, checked on every node before a job finds out."""
 
-import hashlib
 import os
 import platform
 import shutil
@@ -8,7 +7,7 @@ import socket
 import sysconfig
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -17,6 +16,8 @@ from typing import Any, Literal, NamedTuple
 from packaging.requirements import Requirement
 
 from strumamba_dist import storage
+from strumamba_dist.caches import give_triton_a_cache
+from strumamba_dist.checks.versions import code_digest, installed_version
 from strumamba_dist.data.shard_format import digest
 from strumamba_dist.data.shard_reader import SplitReader
 from strumamba_dist.data.shard_set import ShardSet, is_shard_set
@@ -68,8 +69,10 @@ def doctor_command(overrides: list[str]) -> None:
 
 def examine(data: str | None, marker: str | Finding, store: str) -> dict[str, Finding]:
     """Check this machine. `marker` is the file that the driver left in `out=`, or why not."""
+    from strumamba_dist.checks.kernels import OPS
+
     checks: dict[str, Callable[[], str]] = {"versions": _versions, "devices": _devices}
-    checks |= {op: partial(_kernel, op) for op in ("scan", "sampling", "neighbours", "chamfer")}
+    checks |= {op: partial(_kernel, op) for op in OPS}
     findings = {name: _attempt(check) for name, check in checks.items()}
     findings["data"] = _attempt(partial(_data, data), _SHARE)
     findings["out"] = _attempt(partial(_out, marker), _SHARE) if isinstance(marker, str) else marker
@@ -127,26 +130,18 @@ def _versions() -> str:
     for requirement in map(Requirement, metadata.requires(_PACKAGE) or ()):
         if requirement.marker and not requirement.marker.evaluate({"extra": ""}):
             continue
-        found = _installed(requirement.name)
+        found = installed_version(requirement.name)
         if not found or not requirement.specifier.contains(found, prereleases=True):
             raise UserError(
                 f"{requirement.name} is {found or 'missing'}\n"
                 f"Run: pip install '{requirement.name}{requirement.specifier}'"
             )
-    # An edited checkout keeps its version number.
-    code = hashlib.sha256()
-    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
-        code.update(file.read_bytes())
-    package = f"{_PACKAGE} {_installed(_PACKAGE)} (code {code.hexdigest()[:8]})"
+    package = f"{_PACKAGE} {installed_version(_PACKAGE)} (code {code_digest()})"
     # A CPU build on the head and a CUDA build on the workers go well together.
-    libraries = (f"{name} {_installed(name).partition('+')[0] or 'absent'}" for name in _LIBRARIES)
+    libraries = (
+        f"{name} {installed_version(name).partition('+')[0] or 'absent'}" for name in _LIBRARIES
+    )
     return f"{package}, Python {platform.python_version()}\n{', '.join(libraries)}"
-
-
-def _installed(package: str) -> str:
-    with suppress(metadata.PackageNotFoundError):
-        return metadata.version(package)
-    return ""
 
 
 def _devices() -> str:
@@ -173,47 +168,18 @@ def _devices() -> str:
 def _kernel(op: str) -> str:
     import torch
 
-    interpreted = os.environ.get("TRITON_INTERPRET") == "1"
-    if not (on_gpu := torch.cuda.is_available()) and not interpreted:
-        raise _NotRunError("no GPU, so jobs use the PyTorch reference")
-    try:
-        got, want = (
-            _results(op, name, "cuda" if on_gpu else "cpu") for name in ("triton", "torch")
-        )
-        torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-3)
-    except Exception as error:  # also a kernel that does not compile
-        reason = " ".join(str(error).split())[:400]
-        raise UserError(f"{reason}\nkernels=torch trains without the kernels.") from error
-    where = "in Triton's interpreter" if interpreted else "on the first GPU"
-    return f"the kernel equals its reference {where}"
+    from strumamba_dist.checks.kernels import Usage, check_kernel
+    from strumamba_dist.inference.point_model import chosen_device
+    from strumamba_dist.ops.backend import resolve
 
-
-def _results(op: str, backend: Any, device: str) -> list[Any]:
-    """The op's outputs and gradients, for fixed inputs of odd sizes."""
-    import torch
-
-    from strumamba_dist import ops
-
-    generator = torch.Generator().manual_seed(0)
-
-    def sample(*shape: int) -> Any:
-        # On a grid, distances are exact, so that both sides pick the same points.
-        values = torch.randint(1, 256, shape, generator=generator) / 256
-        return values.to(device).requires_grad_()
-
-    inputs = [sample(2, 19, 3), sample(2, 45, 3)]
-    if op == "sampling":
-        return [ops.farthest_points(inputs[1], 7, backend)]
-    if op == "neighbours":
-        return [ops.nearest_neighbours(inputs[0], inputs[1], 5, backend)]
-    if op == "chamfer":
-        outputs = [ops.chamfer_distance(inputs[0], inputs[1], backend)]
-    else:
-        shapes = (1, 19, 24), (1, 19, 24), (16, 24), (1, 19, 16), (1, 19, 16), (1, 16, 24)
-        x, delta, decay, B, C, h0 = inputs = [sample(*shape) for shape in shapes]
-        outputs = list(ops.structural_scan(x, delta, -decay, B, C, h0, backend=backend))
-    cotangents = [sample(*output.shape).detach() for output in outputs]
-    return [*outputs, *torch.autograd.grad(outputs, inputs, cotangents)]
+    give_triton_a_cache()
+    device, interpreted = chosen_device("auto"), os.environ.get("TRITON_INTERPRET") == "1"
+    backend: Any = "triton" if interpreted else resolve("auto", torch.empty(0, device=device))
+    if backend == "torch":
+        raise _NotRunError("jobs here use the PyTorch definition")
+    check_kernel(op, backend, device, Usage())
+    where = "Triton's interpreter" if interpreted else device
+    return f"the {backend} kernel equals its definition on {where}"
 
 
 def _data(url: str | None) -> str:

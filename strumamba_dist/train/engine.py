@@ -57,8 +57,7 @@ class Engine:
         bf16 = on_gpu if config.bf16 == "auto" else config.bf16
         self._pass = GradientPass(task, self._groups, bf16=bf16)
         model = task.exported()[1].encoder
-        usage = Usage.of(model, bf16=bf16, gradients=True)
-        check_kernels_once(device, usage, "kernels=torch trains without the kernels.")
+        check_kernels_once(device, Usage.of(model, bf16=bf16, gradients=True))
         run_pass = CheckedPass(
             GraphReplay(self._pass) if on_gpu and config.cuda_graphs else self._pass,
             self._pass,

@@ -5,10 +5,10 @@ import shutil
 import socket
 
 import pytest
-import torch
 
 from strumamba_dist.errors import UserError
 from strumamba_dist.jobs.doctor import doctor_command
+from strumamba_dist.ops import use_backend
 
 OPS = ("scan", "sampling", "neighbours", "chamfer")
 
@@ -48,9 +48,9 @@ def test_sound_machine_passes_and_is_left_as_it_was(doctor, shapes, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="kernels run where there is a GPU")
 def test_what_was_not_run_does_not_count_as_passed(doctor):
-    statuses, output = doctor()
+    with use_backend("torch"):
+        statuses, output = doctor()
     assert {statuses[check] for check in (*OPS, "data", "out")} == {"not run"}
     assert "3 checks passed, 6 not run" in output
 
