@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from strumamba_dist import ops
+from strumamba_dist.bench.contenders import optional_mamba, require_close
+from strumamba_dist.bench.parallel_scan import parallel_scan
 from strumamba_dist.bench.rows import Row, comparison_rows
 from strumamba_dist.bench.timing import time_contenders
 from strumamba_dist.ops.chamfer import naive as naive_chamfer
@@ -16,7 +18,7 @@ from strumamba_dist.ops.distances import pairwise_squares
 from strumamba_dist.ops.sampling import naive as naive_sampling
 from strumamba_dist.ops.scan import naive as naive_scan
 
-OURS, PLAIN, MAMBA = "strumamba", "plain PyTorch", "mamba-ssm"
+OURS, PLAIN, PARALLEL, MAMBA = "strumamba", "plain PyTorch", "parallel PyTorch", "mamba-ssm"
 STATES = 16
 # batch, tokens, channels
 GPU_SCANS = [
@@ -64,18 +66,22 @@ def scan_rows(
 
     ours, plain = (partial(scanned, module.structural_scan) for module in (ops, naive_scan))
 
-    # Each contender's function, inputs and cotangent.
-    scans: dict[str, tuple[Callable[..., Tensor], Results, Tensor]] = {OURS: (ours, inputs, dy)}
-    if not on_gpu:
-        scans[PLAIN] = (plain, inputs, dy)
-    elif selective_scan := _installed_mamba_scan():
-        # It gets its own layout, tokens last, prepared outside the timing.
-        scans[MAMBA] = (selective_scan, [t.mT.contiguous() for t in inputs], dy.mT.contiguous())
+    # Each contender's function, inputs and cotangent. A loop would only time a GPU's launches.
+    baseline, reference = (PARALLEL, parallel_scan) if on_gpu else (PLAIN, plain)
+    scans: dict[str, tuple[Callable[..., Tensor], Results, Tensor]] = {
+        OURS: (ours, inputs, dy),
+        baseline: (reference, inputs, dy),
+    }
+    want, limit = _with_gradients(*scans[baseline]), 3e-2 if on_gpu else 1e-3
+    require_close("the scan", _with_gradients(*scans[OURS]), want, limit)
+    if on_gpu:
+        with optional_mamba("scan"):
+            from mamba_ssm.ops.selective_scan_interface import selective_scan_fn
 
-    want = _with_gradients(plain, inputs, dy)
-    for name, scan in scans.items():
-        got = [t.mT if name == MAMBA else t for t in _with_gradients(*scan)]
-        _check(f"{name}'s scan", got, want, limit=3e-2 if on_gpu else 1e-3)
+            # It gets its own layout, tokens last, prepared outside the timing.
+            mamba = selective_scan_fn, [t.mT.contiguous() for t in inputs], dy.mT.contiguous()
+            require_close("its scan", [t.mT for t in _with_gradients(*mamba)], want, limit)
+            scans[MAMBA], baseline = mamba, MAMBA
 
     shape = f"{batch} x {tokens} x {channels} x {STATES}, {str(dtype).removeprefix('torch.')}"
     forward = {name: partial(scan, *tensors) for name, (scan, tensors, _) in scans.items()}
@@ -83,7 +89,9 @@ def scan_rows(
     for work, calls, passes in ("scan forward", forward, 1), ("scan forward + backward", both, 3):
         timings = time_contenders(calls, device, rounds)
         floor = _exponential_floor(passes * x.numel() * STATES, device)
-        yield from comparison_rows(work, shape, timings, MAMBA if on_gpu else PLAIN, device, floor)
+        yield from comparison_rows(work, shape, timings, baseline, device, floor)
+        if baseline == PARALLEL:
+            yield from comparison_rows(work, shape, {}, MAMBA, device)
 
 
 def sampling_rows(
@@ -91,11 +99,11 @@ def sampling_rows(
 ) -> list[Row]:
     """Farthest-point sampling of `count` in `points`."""
     clouds = _clouds(batch, points, device)
-    calls = {
+    calls: dict[str, Callable[[], Tensor]] = {
         OURS: partial(ops.farthest_points, clouds, count),
         PLAIN: lambda: naive_sampling.farthest_points(clouds, count)[0],
     }
-    _check("sampling", [calls[OURS]()], [calls[PLAIN]()], limit=0)
+    require_close("sampling", [calls[OURS]()], [calls[PLAIN]()], limit=0)
     timings = time_contenders(calls, device, rounds)
     return comparison_rows("sampling", f"{batch} x {count} of {points}", timings, PLAIN, device)
 
@@ -106,14 +114,14 @@ def neighbour_rows(
     """A patch of nearest neighbours for each of `queries` in `points`."""
     clouds = _clouds(batch, points, device)
     arguments = clouds[:, :queries].contiguous(), clouds, PATCH_POINTS
-    calls = {
+    calls: dict[str, Callable[[], Tensor]] = {
         OURS: partial(ops.nearest_neighbours, *arguments),
         PLAIN: lambda: pairwise_squares(*arguments[:2]).topk(PATCH_POINTS, largest=False).indices,
     }
     # The baseline orders ties as it likes, so compare distances.
     squares = pairwise_squares(*arguments[:2])
     got, want = ([squares.gather(2, call())] for call in calls.values())
-    _check("neighbours", got, want, limit=0)
+    require_close("neighbours", got, want, limit=0)
     shape = f"{batch} x {queries} in {points}, k = {PATCH_POINTS}"
     timings = time_contenders(calls, device, rounds)
     return comparison_rows("neighbours", shape, timings, PLAIN, device)
@@ -127,18 +135,10 @@ def chamfer_rows(patches: int, device: torch.device, rounds: int) -> list[Row]:
         OURS: partial(_with_gradients, ops.chamfer_distance, pair, ones),
         PLAIN: partial(_with_gradients, naive_chamfer.chamfer_distance, pair, ones),
     }
-    _check("Chamfer distance", calls[OURS](), calls[PLAIN](), limit=1e-5)
+    require_close("Chamfer distance", calls[OURS](), calls[PLAIN](), limit=1e-5)
     shape = f"{patches} x {PATCH_POINTS} x {PATCH_POINTS}"
     timings = time_contenders(calls, device, rounds)
     return comparison_rows("Chamfer forward + backward", shape, timings, PLAIN, device)
-
-
-def _installed_mamba_scan() -> Callable[..., Tensor] | None:
-    try:
-        from mamba_ssm.ops.selective_scan_interface import selective_scan_fn
-    except ImportError:
-        return None
-    return selective_scan_fn
 
 
 def _exponential_floor(exponentials: int, device: torch.device) -> float | None:
@@ -157,10 +157,3 @@ def _with_gradients(function: Callable[..., Tensor], inputs: Results, cotangent:
     leaves = [tensor.detach().requires_grad_() for tensor in inputs]
     output = function(*leaves)
     return output.detach(), *torch.autograd.grad(output, leaves, cotangent)
-
-
-def _check(work: str, got: Results, want: Results, limit: float) -> None:
-    for index, (result, expected) in enumerate(zip(got, want, strict=True)):
-        error = ((result.float() - expected.float()).norm() / expected.float().norm()).item()
-        if not error <= limit:
-            raise RuntimeError(f"{work} is wrong: result {index} is off by {error:.2g} of its norm")

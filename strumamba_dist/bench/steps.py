@@ -1,6 +1,6 @@
 """Whole training steps and embedding, beside a Transformer and a Mamba. Needs a process group."""
 
-import importlib.util
+import importlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from functools import partial
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from strumamba_dist.bench.contenders import optional_mamba, require_close
 from strumamba_dist.bench.figures import Figure, figures
 from strumamba_dist.bench.rows import Row, comparison_rows
 from strumamba_dist.bench.throughput import ThroughputRow
@@ -28,6 +29,9 @@ TRANSFORMER_HERE = "transformer on this engine"
 
 _LEARNING_RATE = 1e-5
 _PROFILED_KERNELS = 25
+# The definitions keep every token's state for their gradient.
+_CHECKED_CLOUDS = 8
+_FLOAT32_LIMIT, _BFLOAT16_LIMIT = 0.01, 0.03
 
 
 def step_rows(workload: Workload, device: torch.device, rounds: int) -> Iterator[Row | Figure]:
@@ -35,10 +39,12 @@ def step_rows(workload: Workload, device: torch.device, rounds: int) -> Iterator
     batch, on_gpu = workload.batch(device), device.type == "cuda"
     task = workload.task()
     engine = Engine(task, workload.config, device)
-    _check_first_step(engine, workload, batch, device)
+    _check_loss(engine, workload, batch, device)
+    _check_gradients(workload, batch, device)
     steps: dict[str, Callable[[], object]] = {OURS: lambda: engine.step(batch, _LEARNING_RATE)}
-    for baseline in _installed_baselines(device):
-        steps[baseline] = _eager_step(workload.task(baseline).to(device), batch, on_gpu)
+    steps |= _working_baselines(
+        lambda name: _eager_step(workload.task(name).to(device), batch, on_gpu), device
+    )
     if on_gpu:
         peer = Engine(workload.task("transformer"), workload.config, device)
         steps[TRANSFORMER_HERE] = lambda: peer.step(batch, _LEARNING_RATE)
@@ -66,35 +72,48 @@ def embedding_rows(workload: Workload, device: torch.device, rounds: int) -> Ite
     model = PointModel(encoder, card)  # type: ignore[arg-type]
     if on_gpu:
         model.compile()
-    _require_close("embedding", torch.from_numpy(model.embed(clouds[:8])), torch.from_numpy(want))
-    peers = {
-        baseline: workload.task(baseline).exported()[0].to(device).eval()
-        for baseline in _installed_baselines(device)
-    }
+    got = torch.from_numpy(model.embed(clouds[:8]))
+    require_close("the embedding", [got], [torch.from_numpy(want)], _BFLOAT16_LIMIT)
+
+    def peer(some: np.ndarray, name: Baseline) -> Callable[[], object]:
+        network = workload.task(name).exported()[0].to(device).eval()
+        return partial(_eager_embed, network, some, device)
+
     for some in (clouds, clouds[:1]):
         calls: dict[str, Callable[[], object]] = {OURS: partial(model.embed, some)}
-        calls |= {name: partial(_eager_embed, peer, some, device) for name, peer in peers.items()}
+        calls |= _working_baselines(partial(peer, some), device)
         timings = time_contenders(calls, device, rounds, capture=False)
         shape = f"{len(some):,} x {points:,} points, width {workload.model.width}"
         yield from _rows("embedding", shape, timings, len(some), device)
 
 
-def _installed_baselines(device: torch.device) -> list[Baseline]:
-    has_mamba = device.type == "cuda" and importlib.util.find_spec("mamba_ssm")
-    return ["transformer", "mamba-ssm"] if has_mamba else ["transformer"]
+def _working_baselines(
+    build: Callable[[Baseline], Callable[[], object]], device: torch.device
+) -> dict[str, Callable[[], object]]:
+    calls = {TRANSFORMER: build("transformer")}
+    if device.type == "cuda":
+        with optional_mamba("block"):
+            # Without this the block takes a slow path, which would flatter us.
+            importlib.import_module("causal_conv1d")
+            (call := build("mamba-ssm"))()
+            calls[MAMBA] = call
+    return calls
 
 
-def _check_first_step(
-    engine: Engine, workload: Workload, batch: dict[str, Tensor], device: torch.device
-) -> None:
-    """The default path against eager float32 on the references: the loss, and the gradient."""
+def _check_gradients(workload: Workload, batch: dict[str, Tensor], device: torch.device) -> None:
+    """The kernels under the engine against the definitions, both eager and in float32.
+
+    Correct bfloat16 gradients can be a quarter off. The engine checks its own compiled step.
+    """
+    few = {name: tensor[:_CHECKED_CLOUDS] for name, tensor in batch.items()}
     reference = workload.task().to(device)
+    reference.begin_step()
     with use_backend("torch"):
-        reference.begin_step()
-        loss = reference(batch)["loss"].mean()
-        loss.backward()
-    outcome = engine.step(batch, _LEARNING_RATE)()
-    _require_close("loss", torch.tensor(outcome.metrics["loss"]), loss.detach().cpu())
+        reference(few)["loss"].mean().backward()
+    plain = {"bf16": False, "compile": False, "cuda_graphs": False, "accumulation": 1}
+    config = workload.config.model_copy(update=plain | {"batch": len(few["points"])})
+    engine = Engine(workload.task(), config, device)
+    engine.step(few, _LEARNING_RATE)()
     # After one step, Adam's first moment is a multiple of the gradient.
     moments = engine.optimizer_state()
     pairs = [
@@ -103,13 +122,19 @@ def _check_first_step(
         if parameter.grad is not None
     ]
     got, want = (torch.cat(side) for side in zip(*pairs, strict=True))
-    _require_close("gradient", got / got.norm(), want / want.norm(), limit=0.25)
+    require_close("the gradient", [got / got.norm()], [want / want.norm()], _FLOAT32_LIMIT)
 
 
-def _require_close(name: str, got: Tensor, want: Tensor, limit: float = 0.03) -> None:
-    error = ((got - want).norm() / want.norm()).item()
-    if not error <= limit:
-        raise AssertionError(f"the {name} is {error:.2g} away from the reference's")
+def _check_loss(
+    engine: Engine, workload: Workload, batch: dict[str, Tensor], device: torch.device
+) -> None:
+    """The first step of the engine that is timed, against the definitions in float32."""
+    reference = workload.task().to(device)
+    reference.begin_step()
+    with use_backend("torch"), torch.no_grad():
+        want = reference(batch)["loss"].mean().cpu()
+    got = torch.tensor(engine.step(batch, _LEARNING_RATE)().metrics["loss"])
+    require_close("the loss", [got], [want], _BFLOAT16_LIMIT)
 
 
 def _eager_step(task: Task, batch: dict[str, Tensor], on_gpu: bool) -> Callable[[], None]:

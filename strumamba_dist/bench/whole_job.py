@@ -1,6 +1,5 @@
 """`strumamba pretrain` itself, read from its journal: shards, DeepSpeed and logging included."""
 
-import importlib.util
 import os
 import statistics
 import subprocess
@@ -22,19 +21,18 @@ _INTERVALS = 20
 def job_figures(arguments: list[str], batch: int, device: torch.device) -> Iterator[Figure]:
     """A GPU job runs twice: the first fills the compile caches."""
     on_gpu = device.type == "cuda"
-    interval = 100 if on_gpu else 5
-    launcher = "ray" if importlib.util.find_spec("ray") else "process"
+    interval = 25 if on_gpu else 5
     for run in (", first run", ", second run") if on_gpu else ("",):
         with tempfile.TemporaryDirectory(prefix="strumamba-bench-") as scratch:
             steps = _INTERVALS * interval
             keys = f"steps={steps} log.every={interval} log.review_every={steps} out=run"
             keys += f" checkpoint.every={steps // 2}"
-            keys += f" launcher={launcher} device={device.type} tracking.patience=0"
+            keys += f" launcher=process device={device.type} tracking.patience=0"
             started = time.time()
             job = subprocess.run(
                 [sys.executable, "-m", "strumamba_dist", "pretrain", *arguments, *keys.split()],
                 cwd=scratch,
-                env=os.environ | {"MLFLOW_TRACKING_URI": "", "RAY_ADDRESS": "local"},
+                env=os.environ | {"MLFLOW_TRACKING_URI": ""},
                 capture_output=True,
                 text=True,
             )
@@ -52,4 +50,4 @@ def job_figures(arguments: list[str], batch: int, device: torch.device) -> Itera
             "peak memory, GiB": last.metrics["peak_memory_gib"],
             "seconds stalled by one checkpoint": last.metrics["checkpoint_stall_seconds"],
         }
-        yield from figures(f"pretrain {arguments[0]}, {launcher}{run}", values, device)
+        yield from figures(f"pretrain {arguments[0]}{run}", values, device)

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 import torch
@@ -6,6 +7,7 @@ from rich.console import Console
 
 from strumamba_dist import ops
 from strumamba_dist.bench import ops as bench
+from strumamba_dist.bench import parallel_scan
 from strumamba_dist.bench.kernel_report import (
     KernelFacts,
     facts_table,
@@ -13,6 +15,9 @@ from strumamba_dist.bench.kernel_report import (
 )
 from strumamba_dist.bench.rows import comparison_rows, rows_table, write_rows
 from strumamba_dist.bench.timing import Timing, time_contenders
+from strumamba_dist.checks.kernels import MismatchError
+from strumamba_dist.ops.scan import naive
+from tests.ops.support import assert_near, needs_gpu, scan_inputs, with_gradients
 
 CPU = torch.device("cpu")
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -23,6 +28,11 @@ def rendered(table):
     with console.capture() as capture:
         console.print(table)
     return capture.get()
+
+
+def forget_mamba():
+    for name in [name for name in sys.modules if name.startswith("mamba_ssm")]:
+        del sys.modules[name]
 
 
 @pytest.fixture
@@ -62,8 +72,36 @@ def test_an_absent_baseline_is_reported_and_not_estimated(tmp_path):
 @pytest.mark.usefixtures("small_shapes")
 def test_every_op_is_timed_beside_a_baseline():
     rows = list(bench.op_rows(DEVICE, rounds=2))
-    assert len({row.work for row in rows}) == 5
-    assert [row.implementation == bench.OURS for row in rows] == [True, False] * 5
+    ours = [row for row in rows if row.implementation == bench.OURS]
+    assert len({row.work for row in ours}) == 5
+    assert all(row.baseline_ratio > 0 and row.baseline != bench.OURS for row in ours)
+
+
+@pytest.mark.parametrize("piece", [1 << 28, 2 * 4 * 8 * 5])
+@pytest.mark.parametrize("tokens", [1, 13, 32])
+def test_the_parallel_baseline_is_the_scan(monkeypatch, tokens, piece):
+    monkeypatch.setattr(parallel_scan, "PIECE_ENTRIES", piece)
+    inputs = scan_inputs(2, tokens, 8, 4)
+    del inputs["h0"]
+    want = with_gradients(lambda **given: naive.structural_scan(**given, h0=None)[0], inputs)
+    assert_near(with_gradients(parallel_scan.parallel_scan, inputs), want, 1e-5)
+
+
+@needs_gpu
+@pytest.mark.usefixtures("small_shapes")
+def test_a_mamba_that_imports_and_then_raises_is_left_out(monkeypatch, tmp_path, capsys):
+    (folder := tmp_path / "mamba_ssm" / "ops").mkdir(parents=True)
+    (folder.parent / "__init__.py").touch()
+    (folder / "selective_scan_interface.py").write_text(
+        "def selective_scan_fn(*given): raise RuntimeError('built without its extension')"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    forget_mamba()
+    rows = list(bench.scan_rows(2, 5, 8, DEVICE, rounds=2))
+    forget_mamba()
+    assert {row.status for row in rows if row.implementation == bench.MAMBA} == {"absent"}
+    assert rows[0].baseline == bench.PARALLEL
+    assert "built without its extension" in capsys.readouterr().err
 
 
 @pytest.mark.usefixtures("small_shapes")
@@ -79,7 +117,7 @@ def test_every_op_is_timed_beside_a_baseline():
 def test_a_wrong_result_is_never_timed(monkeypatch, name, spoil):
     op = getattr(ops, name)
     monkeypatch.setattr(ops, name, lambda *args, **options: spoil(op(*args, **options)))
-    with pytest.raises(RuntimeError, match="is wrong"):
+    with pytest.raises(MismatchError, match="is wrong"):
         list(bench.op_rows(CPU, rounds=2))
 
 

@@ -1,17 +1,25 @@
 import json
+import os
+import subprocess
 import sys
+import time
 from dataclasses import replace
+from functools import partial
 
+import psutil
 import pytest
 import torch
 
 from strumamba_dist.bench import steps
 from strumamba_dist.bench.interfaces import interface_figures
+from strumamba_dist.bench.isolation import SuiteError, from_own_process
 from strumamba_dist.bench.launches import launch_figures
+from strumamba_dist.checks.kernels import MismatchError
 from strumamba_dist.errors import UserError
 from strumamba_dist.jobs.bench import bench_command
 from strumamba_dist.jobs.workloads import workload
 from strumamba_dist.train.group import Placement, process_group
+from tests.support import wait_until
 from tests.train.runs import micro_config
 
 
@@ -22,15 +30,6 @@ def bench_rows(folder, *suites):
     )
     bench_command([*suites, f"preset={preset}", f"out={out}", "rounds=2"])
     return [json.loads(line) for line in out.read_text().splitlines()]
-
-
-def test_a_whole_job_is_read_from_its_journal_where_ray_is_absent(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ray", None)
-    rows = bench_rows(tmp_path, "job")
-    assert all(", process" in row["work"] for row in rows)
-    values = {row["name"]: row["value"] for row in rows}
-    assert values["clouds a second"] > 0 and values["peak memory, GiB"] > 0
-    assert 0 <= values["waiting for data, %"] <= 100
 
 
 def test_each_step_is_timed_beside_its_baselines(tmp_path):
@@ -52,8 +51,48 @@ def test_a_step_that_computes_something_else_is_not_timed(shapes):
         calls.append(task)
         return task
 
-    with process_group(Placement(), 60) as device, pytest.raises(AssertionError, match="loss"):
+    with process_group(Placement(), 60) as device, pytest.raises(MismatchError, match="loss"):
         next(steps.step_rows(replace(right, build_task=build_task), device, 2))
+
+
+def test_a_failing_suite_keeps_the_others_rows_and_the_safest_runs_first(tmp_path, capsys):
+    out = tmp_path / "rows.jsonl"
+    with pytest.raises(UserError, match="failed: embed, pretrain"):
+        bench_command(["pretrain", "embed", "loader", "preset=absent", "scale=0.01", f"out={out}"])
+    said = capsys.readouterr().out
+    assert said.index("loader (at most 1800 s)") < said.index("embed FAILED") < said.index("pretr")
+    assert "'absent' is neither a file nor a preset" in said and "webdataset" in out.read_text()
+
+
+def one_row_and_then(ending):
+    if ending == "hang":
+        yield subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]).pid
+        time.sleep(600)
+    yield os.getpid()
+    if ending == "crash":
+        os._exit(7)
+    raise KeyError("planted")
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [("raise", "KeyError: 'planted'"), ("crash", "status 7"), ("hang", "not finished after")],
+)
+def test_a_suite_that_fails_keeps_its_rows_and_leaves_no_process(ending, cause, monkeypatch):
+    rows = from_own_process(partial(one_row_and_then, ending), timeout=600)
+    process = next(rows)
+    if ending == "hang":
+        monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 600)
+    with pytest.raises(SuiteError, match=cause):
+        next(rows)
+    wait_until(lambda: has_ended(process), timeout=60)
+
+
+def has_ended(process):
+    try:
+        return psutil.Process(process).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def test_interfaces_are_timed_cold_and_warm_at_each_size(shapes):
