@@ -137,6 +137,10 @@ class Engine:
                 state[moment] = pieces[dist.get_rank() % len(pieces)].clone()
             self._adam.state[partition] = state
 
+    def close(self) -> None:
+        """Remove DeepSpeed's gradient hooks, which would keep all its tensors for good."""
+        self._engine.destroy()
+
     def _partitions(self) -> list[Tensor]:
         """What Adam steps on this rank: an equal, contiguous slice of each group, or all of it."""
         if self._engine.zero_optimization_stage() == 3:

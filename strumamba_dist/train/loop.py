@@ -94,6 +94,7 @@ class Trainer:
             if self.step == self.total_steps:
                 self._finish(lineage)
             dist.barrier()
+        self.engine.close()  # not after an error: it waits for the device, which may have hung
 
     def _next_pause(self) -> int:
         intervals = (self.config.checkpoint.every, self.config.log.review_every)
