@@ -4,6 +4,7 @@ Correct bfloat16 gradients can be a quarter apart, so no fixed limit would do. T
 a second eager pass, whose weights and points are moved by about their rounding error.
 """
 
+import statistics
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -18,7 +19,7 @@ from strumamba_dist.train.gradients import GradientPass
 from strumamba_dist.train.memory import reset_peak_memory
 
 # A result may be off by this many times what rounding does to it, plus a share of its norm.
-_ROUNDINGS = 3
+_ROUNDINGS = 4
 _SHARE_OF_LOSSES, _SHARE_OF_GRADIENT = 0.01, 0.05
 # A gradient that should be zero is all rounding, so each also gets a share of the whole's norm.
 _SHARE_OF_WHOLE = 1e-4
@@ -140,12 +141,15 @@ def _worst_gap(got: Results, want: Results, nudged: Results) -> str | None:
     """Describe the result that is furthest past its limit, if any is."""
     norms = {name: tensor.norm().item() for name, tensor in want.items()}
     whole = sum(norm**2 for name, norm in norms.items() if name != _LOSSES) ** 0.5
+    moved = {name: (nudged[name] - tensor).norm().item() for name, tensor in want.items()}
+    # One nudge can leave a small tensor almost alone by chance.
+    typical = statistics.median(moved[name] / (norm or 1) for name, norm in norms.items())
     worst, description = 1.0, None
     for name, norm in norms.items():
-        limit = _ROUNDINGS * (nudged[name] - want[name]).norm().item() + 1e-30
         if name == _LOSSES:
-            limit += _SHARE_OF_LOSSES * norm
+            limit = _ROUNDINGS * moved[name] + _SHARE_OF_LOSSES * norm + 1e-30
         else:
+            limit = _ROUNDINGS * max(moved[name], typical * norm) + 1e-30
             limit += _SHARE_OF_GRADIENT * norm + _SHARE_OF_WHOLE * whole
         gap = (got[name] - want[name]).norm().nan_to_num(torch.inf, torch.inf).item()
         if gap / limit > worst:

@@ -9,8 +9,9 @@ from strumamba_dist.model.acceleration import GraphReplay, compile_regions
 from strumamba_dist.train.first_step import CheckedPass
 from strumamba_dist.train.flat import group_by_decay
 from strumamba_dist.train.gradients import GradientPass
+from strumamba_dist.train.group import Placement, process_group
 from tests.ops.support import DEVICE, needs_gpu
-from tests.train.runs import first_batch, micro_task
+from tests.train.runs import build, first_batch, micro_config, micro_task
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 both_precisions = pytest.mark.parametrize("bf16", [False, True])
@@ -74,6 +75,24 @@ def test_a_graph_that_ignores_its_input_is_caught_every_time(shapes, bf16):
 def test_a_miscompiled_gradient_is_caught(shapes, bf16, wrap):
     with pytest.raises(MismatchError, match=r"gradient of encoder.embedder.*\ncompile=false"):
         Step(shapes, bf16=bf16, wrap=wrap, miscompiled=True).run()
+
+
+def test_an_engine_stops_before_a_miscompiled_step_changes_a_weight(shapes, monkeypatch):
+    from strumamba_dist.train import engine
+
+    def miscompile(task):
+        compile_regions(task.encoder.embedder, halving_compiler)
+
+    torch._dynamo.reset()
+    monkeypatch.setattr(engine, "compile_regions", miscompile)
+    config = micro_config(shapes, "compile=true")
+    task = build(config)
+    with process_group(Placement(), 60) as device:
+        faulty = engine.Engine(task, config, device)
+        with pytest.raises(MismatchError, match="compile=false"):
+            faulty.step(first_batch(shapes), lr=1)
+        faulty.sync_weights()
+    torch.testing.assert_close(task.state_dict(), build(config).state_dict(), rtol=0, atol=0)
 
 
 def test_a_non_finite_batch_leaves_the_check_to_the_next(shapes):
