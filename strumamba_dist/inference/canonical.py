@@ -31,7 +31,8 @@ class Canonical(NamedTuple):
     scale: Tensor  # (batch, 1, 1)
 
     def placed(self, cells: Tensor) -> Tensor:
-        return ((cells - self.centre) * self.scale).float().contiguous()
+        moved = (cells - self.centre).mul_(self.scale)
+        return moved.to(torch.float32, memory_format=torch.contiguous_format)
 
     @property
     def points(self) -> Tensor:
@@ -63,7 +64,7 @@ class Grid:
         """Each `view` is another draw."""
         bits, keys = self._bits, self._keys.gather(1, self._drawn_places(view))
         axes = [keys >> axis * (bits + 1) & 2 ** (bits + 1) - 1 for axis in (2, 1, 0)]
-        chosen = torch.stack(axes, -1).double()
+        chosen = torch.stack(axes, 1).double().mT
         # Sums of whole numbers are exact, so the centroid does not depend on how they are grouped.
         centre = chosen.sum(1, keepdim=True) / self._points
         if self._normalize:
@@ -83,7 +84,7 @@ class Grid:
         # Non-negative floats sort as their bits do, and the place below them breaks ties.
         tickets = lots.view_as(self._keys).view(torch.int32).long() << 32 | self._places
         count = min(self._points, len(self._places))
-        drawn = tickets.topk(count, largest=False).values & 0xFFFFFFFF
+        drawn = _smallest(tickets, count) & 0xFFFFFFFF
         return drawn.repeat(1, -(-self._points // count))[:, : self._points]
 
 
@@ -94,3 +95,10 @@ def _snap_(fractions: Tensor, bits: int) -> Tensor:
 def _sorted(rows: Tensor) -> Tensor:
     # On a CPU, NumPy's vectorised sort is several times as fast.
     return torch.from_numpy(np.sort(rows.numpy())) if rows.is_cpu else rows.sort().values
+
+
+def _smallest(rows: Tensor, count: int) -> Tensor:
+    """The `count` smallest of each row, in order."""
+    if not rows.is_cpu:
+        return rows.topk(count, largest=False).values
+    return _sorted(torch.from_numpy(np.partition(rows.numpy(), count - 1)[:, :count]))

@@ -4,7 +4,7 @@ import itertools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Literal, Self
 
@@ -24,9 +24,11 @@ from strumamba_dist.model.acceleration import compile_regions
 from strumamba_dist.model.card import ModelCard
 from strumamba_dist.model.encoder import Encoder, pool_tokens
 from strumamba_dist.model.heads import Classifier, Segmenter, build_network
+from strumamba_dist.model.layers import with_lowered_weights
 from strumamba_dist.model.tokenizer import Patches
 from strumamba_dist.model.weights import load_strictly, read_model
 from strumamba_dist.ops.noise import stream_id, uniform
+from strumamba_dist.ops.processor import supports_bfloat16
 
 MOST_TOKENS = 65_536
 
@@ -40,7 +42,7 @@ class PointModel:
     def __init__(
         self, encoder: Encoder, card: ModelCard, *, bf16: bool = True, graphs: bool = True
     ) -> None:
-        """`bf16` (for `embed` alone) and `graphs` count only on a GPU."""
+        """`bf16` is for `embed` alone, where the device has it. `graphs` counts only on a GPU."""
         self.encoder, self.card, self.bf16 = encoder, card, bf16
         self._replays = Replays() if graphs else None
         self._compiled = False
@@ -61,9 +63,15 @@ class PointModel:
     def device(self) -> torch.device:
         return next(self.encoder.parameters()).device
 
+    @cached_property
+    def _lowered_encoder(self) -> Encoder:
+        """For one cloud on a CPU, casting the weights would take longer than using them."""
+        return with_lowered_weights(self.encoder)
+
     def compile(self) -> Self:
         """Fuse the network's kernels. Compiling takes a while, so it pays only in bulk work."""
         compile_regions(self.encoder)
+        vars(self).pop("_lowered_encoder", None)
         self._compiled = True
         self._replays = self._replays and Replays()
         return self
@@ -81,12 +89,13 @@ class PointModel:
         With `auto`, each cloud gets the length that takes in all of its points.
         """
         length = self._checked_tokens(None if tokens == "auto" else tokens)
-        bf16 = self.bf16 and self.device.type == "cuda"
+        bf16 = self.bf16 and supports_bfloat16(self.device)
+        encoder = self._lowered_encoder if bf16 and self.device.type == "cpu" else self.encoder
 
         def pooled(patches: Patches) -> Tensor:
             # Autocast's cache of cast weights would outlive a graph capture.
             with torch.autocast(self.device.type, torch.bfloat16, bf16, cache_enabled=False):
-                return pool_tokens(self.encoder(patches).tokens, patches.padding).float()
+                return pool_tokens(encoder(patches).tokens, patches.padding).float()
 
         def from_points(points: Tensor) -> Tensor:
             return pooled(self.encoder.tokenize(points, length))

@@ -9,7 +9,11 @@ from torch.nn import functional
 from strumamba_dist.model.acceleration import FusedRegion
 from strumamba_dist.model.config import EncoderConfig
 from strumamba_dist.model.geometry import BlockGeometry
+from strumamba_dist.model.layers import LayerNorm, Linear
 from strumamba_dist.ops import gated_scan
+from strumamba_dist.ops.channel_map import channel_map
+from strumamba_dist.ops.linear import linear
+from strumamba_dist.ops.norm import add_and_norm
 
 _CAUSAL_WIDTH = 4
 
@@ -27,7 +31,7 @@ class ChannelMap(nn.Module):
         self.bias = nn.Parameter(torch.zeros(channels))
 
     def forward(self, features: Tensor) -> Tensor:
-        return functional.silu(torch.addcmul(self.bias, features, self.scale)).to(features.dtype)
+        return channel_map(features, self.scale, self.bias)
 
 
 class StructuralBlock(FusedRegion):
@@ -37,8 +41,8 @@ class StructuralBlock(FusedRegion):
         self.states = states
         self.delta_rank = math.ceil(width / 16)
 
-        self.token_norm = nn.LayerNorm(width)
-        self.token_input = nn.Linear(width, 2 * channels, bias=False)
+        self.token_norm = LayerNorm(width)
+        self.token_input = Linear(width, 2 * channels, bias=False)
         self.token_map = ChannelMap(channels)
         self.causal_conv = None
         if config.token_conv == "causal":
@@ -46,15 +50,15 @@ class StructuralBlock(FusedRegion):
                 channels, channels, _CAUSAL_WIDTH, groups=channels, bias=False
             )
         if config.spatial_states:
-            self.state_norm = nn.LayerNorm(width)
-            self.state_input = nn.Linear(width, channels, bias=False)
+            self.state_norm = LayerNorm(width)
+            self.state_input = Linear(width, channels, bias=False)
             self.state_map = ChannelMap(channels)
 
         # φ_Δ's narrow half, φ_B and φ_C as one layer.
         self.input_terms = config.input_terms
         selections = self.delta_rank + (2 * states if config.input_terms else 0)
-        self.selection = nn.Linear(channels, selections, bias=False)
-        self.delta = nn.Linear(self.delta_rank, channels)
+        self.selection = Linear(channels, selections, bias=False)
+        self.delta = Linear(self.delta_rank, channels)
         self.delta.bias.data = _log_uniform(channels, 1e-3, 0.1).expm1().log()
         directions = 2 if config.bidirectional else 1
         self.log_decay = nn.Parameter(
@@ -64,7 +68,7 @@ class StructuralBlock(FusedRegion):
         if config.adaptive_update:
             self.log_tau = nn.Parameter(_log_uniform(channels, 0.1, 1).log())
         self.skip = nn.Parameter(torch.ones(channels))
-        self.output = nn.Linear(channels, width, bias=False)
+        self.output = Linear(channels, width, bias=False)
 
     def forward(
         self, tokens: Tensor, states: Tensor | None, geometry: BlockGeometry, keep: Tensor | None
@@ -73,8 +77,9 @@ class StructuralBlock(FusedRegion):
 
         `keep` (batch, 1, 1) scales the update, for drop path.
         """
-        tokens = tokens + geometry.position_embedding
-        values, gate = self._values_and_gate(self.token_norm(tokens), geometry)
+        norm = self.token_norm
+        tokens, normed = add_and_norm(tokens, geometry.position_embedding, norm.weight, norm.bias)
+        values, gate = self._values_and_gate(normed, geometry)
         x = self.token_map(values)
         delta_logits, B, C = self._select(x, geometry)
         y, last_state = gated_scan(
@@ -97,11 +102,11 @@ class StructuralBlock(FusedRegion):
         to_values, to_gate = self.token_input.weight.chunk(2)
         # A mean commutes with the linear layer, and before it there are half the channels.
         mixed = tokens if geometry.token_mean is None else geometry.token_mean.of(tokens)
-        values = functional.linear(mixed, to_values)
+        values = linear(mixed, to_values)
         if self.causal_conv is not None:
             history = functional.pad(values.mT, (_CAUSAL_WIDTH - 1, 0))
             values = self.causal_conv(history).mT.contiguous()
-        return values, functional.linear(tokens, to_gate)
+        return values, linear(tokens, to_gate)
 
     def _select(self, x: Tensor, geometry: BlockGeometry) -> tuple[Tensor, Tensor, Tensor]:
         selected = self.selection(x)
@@ -115,7 +120,7 @@ class StructuralBlock(FusedRegion):
         return delta_logits, B, C
 
     def _initial_state(self, states: Tensor, geometry: BlockGeometry) -> Tensor:
-        states = self.state_norm(states)
+        _, states = add_and_norm(states, None, self.state_norm.weight, self.state_norm.bias)
         if geometry.state_mean is not None:
             states = geometry.state_mean.of(states)
         return self.state_map(self.state_input(states))

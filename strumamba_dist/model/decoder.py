@@ -4,8 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from strumamba_dist.model.config import EncoderConfig
+from strumamba_dist.model.layers import Linear
 from strumamba_dist.model.stack import Features, Stack
-from strumamba_dist.model.tokenizer import Patches, take
+from strumamba_dist.model.tokenizer import Patches
+from strumamba_dist.ops.gather import take
 
 
 class Decoder(nn.Module):
@@ -14,7 +16,7 @@ class Decoder(nn.Module):
         self.patch_radius = config.patch_radius
         self.mask_token = nn.Parameter(0.02 * torch.randn(config.width))
         self.stack = Stack(config, depth, "decoder")
-        self.head = nn.Linear(config.width, 3 * config.patch_points)
+        self.head = Linear(config.width, 3 * config.patch_points)
 
     def forward(
         self,

@@ -7,11 +7,15 @@ from torch import Tensor, nn
 
 from strumamba_dist.model.acceleration import FusedRegion
 from strumamba_dist.model.config import EncoderConfig
-from strumamba_dist.model.pieces import by_token_pieces
-from strumamba_dist.model.tokenizer import take
+from strumamba_dist.model.layers import Linear
 from strumamba_dist.ops import nearest_neighbours
+from strumamba_dist.ops.backend import layer
+from strumamba_dist.ops.gather import take
+from strumamba_dist.ops.neighbour_mean import neighbour_mean
+from strumamba_dist.ops.offset_terms import offset_terms
+from strumamba_dist.ops.offset_terms.naive import second_layers
 
-# Up to this length a neighbour mean is quickest as a matrix product, in both passes.
+# Without a kernel, a neighbour mean up to this length is quickest as a matrix product.
 _DENSE_LIMIT = 256
 _POSITION_WIDTH = 128
 # Farther than any token, with a square that is still finite.
@@ -28,9 +32,12 @@ class NeighbourMean(NamedTuple):
         """(batch, n, channels) -> the same shape."""
         if self.neighbours is None:
             return self.weights @ features
-        pairs = zip(self.weights.unbind(-1), self.neighbours.unbind(-1), strict=True)
-        terms = [weight[..., None] * take(features, index) for weight, index in pairs]
-        return sum(terms[1:], terms[0])
+        return neighbour_mean(features, self.weights, self.neighbours)
+
+
+def is_dense(positions: Tensor) -> bool:
+    """Whether means over (batch, n, 3) are matrix products, whose gradients need no atomics."""
+    return positions.shape[1] <= _DENSE_LIMIT and layer("neighbour_mean", positions) is None
 
 
 class BlockGeometry(NamedTuple):
@@ -52,7 +59,7 @@ class CoordinateLinear(nn.Linear):
 class PositionEmbedding(nn.Sequential):
     def __init__(self, width: int) -> None:
         hidden = _POSITION_WIDTH
-        super().__init__(CoordinateLinear(3, hidden), nn.GELU(), nn.Linear(hidden, width))
+        super().__init__(CoordinateLinear(3, hidden), nn.GELU(), Linear(hidden, width))
 
 
 class ScalarNetworks(nn.Module):
@@ -63,25 +70,14 @@ class ScalarNetworks(nn.Module):
         self.first = CoordinateLinear(inputs, count * hidden)
         self.weight = nn.Parameter(torch.empty(count, hidden).uniform_(-1, 1) / hidden**0.5)
 
-    def finish(self, hidden: Tensor) -> Tensor:
-        """The first layer's output (..., count * hidden) -> (..., count)."""
-        return (hidden.relu().unflatten(-1, self.weight.shape) * self.weight).sum(-1)
-
 
 class OffsetTerms(ScalarNetworks):
     def __init__(self, depth: int, hidden: int) -> None:
         super().__init__(2 * depth, 3, hidden)
 
     def forward(self, token_positions: Tensor, state_positions: Tensor) -> tuple[Tensor, ...]:
-        # The first layer is linear in ΔP, so it is applied to each side before they are paired.
-        from_states = (self.first(state_positions) - self.first.bias)[:, None]
-        terms = by_token_pieces(
-            lambda positions: self.finish(self.first(positions)[:, :, None] - from_states),
-            token_positions,
-            from_states.shape[2] * from_states.shape[3],
-        )
-        by_block = terms.unflatten(-1, (-1, 2)).permute(3, 0, 1, 4, 2).flatten(3)
-        return by_block.contiguous().unbind()
+        weights = self.first.weight, self.first.bias, self.weight
+        return offset_terms(token_positions, state_positions, *weights).unbind()
 
 
 class NeighbourWeights(ScalarNetworks):
@@ -97,12 +93,16 @@ class NeighbourWeights(ScalarNetworks):
         neighbours = nearest_neighbours(positions, candidates, min(self.neighbours, count))
         offsets = take(positions, neighbours) - positions[:, :, None]
         inputs = torch.cat([offsets, positions[:, :, None].expand_as(offsets)], -1)
-        logits = self.finish(self.first(inputs)).permute(3, 0, 1, 2)
+        logits = second_layers(self.first(inputs), self.weight)
+        # Along the first axis: a CPU is slow over a short last one.
+        logits = logits.permute(2, 3, 0, 1)
         if padding is not None:  # a very short cloud has fewer tokens than neighbours
-            logits = logits.masked_fill(take(padding, neighbours), -torch.inf)
-        weights = logits.softmax(-1)
-        if count > _DENSE_LIMIT:
-            return [NeighbourMean(block, neighbours) for block in weights.unbind()]
+            logits = logits.masked_fill(
+                take(padding, neighbours).permute(2, 0, 1)[:, None], -torch.inf
+            )
+        weights = logits.softmax(0).permute(1, 2, 3, 0)
+        if not is_dense(positions):
+            return [NeighbourMean(block, neighbours) for block in weights.contiguous().unbind()]
         if torch.is_autocast_enabled(positions.device.type):  # once here, not in every block
             weights = weights.to(torch.get_autocast_dtype(positions.device.type))
         dense = weights.new_zeros(*weights.shape[:-1], count)

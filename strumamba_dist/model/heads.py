@@ -8,16 +8,16 @@ from torch import Tensor, nn
 from strumamba_dist.model.acceleration import FusedRegion
 from strumamba_dist.model.card import HeadConfig, ModelCard
 from strumamba_dist.model.encoder import Encoder, pool_tokens
-from strumamba_dist.model.geometry import CoordinateLinear, NeighbourMean
-from strumamba_dist.model.tokenizer import take
+from strumamba_dist.model.geometry import CoordinateLinear, NeighbourMean, is_dense
+from strumamba_dist.model.layers import LayerNorm, Linear
 from strumamba_dist.ops import nearest_neighbours
+from strumamba_dist.ops.gather import take
 from strumamba_dist.ops.noise import stream_id, uniform
+from strumamba_dist.ops.norm import norm_and_relu
 
 HEAD_PREFIX = "head."
 
 _NEAREST_TOKENS = 3
-# Up to this many tokens, interpolation is a matrix product, whose gradient needs no atomics.
-_DENSE_TOKENS = 256
 # The logit of another category's part. Finite, so that no loss or gradient becomes NaN.
 _RULED_OUT = -1e4
 
@@ -27,11 +27,11 @@ class Activation(nn.Module):
 
     def __init__(self, width: int, dropout: float, stream: str) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(width)
+        self.norm = LayerNorm(width)
         self.dropout, self.stream = dropout, stream_id(stream)
 
     def forward(self, features: Tensor, seeds: Tensor | None) -> Tensor:
-        features = self.norm(features).relu()
+        features = norm_and_relu(features, None, self.norm.weight, self.norm.bias)
         if seeds is None or not self.dropout:
             return features
         shape = (*[1] * (features.ndim - 2), features.shape[-1])
@@ -40,7 +40,7 @@ class Activation(nn.Module):
         )
 
 
-class QuickLinear(nn.Linear):
+class QuickLinear(Linear):
     """Stores its weights divided by `speed`, so each of Adam's steps moves it that much further."""
 
     def __init__(self, inputs: int, outputs: int, speed: float) -> None:
@@ -91,14 +91,14 @@ class PartHead(FusedRegion):
         width, (categories, parts) = config.width, own_parts.shape
         self.own_parts = nn.Buffer(own_parts, persistent=False)
         # Four slices of one layer. Interpolation is linear, so the tokens' slice comes before it.
-        self.from_token = nn.Linear(features, width, bias=False)
-        self.from_pooled = nn.Linear(2 * features, width, bias=False)
+        self.from_token = Linear(features, width, bias=False)
+        self.from_pooled = Linear(2 * features, width, bias=False)
         self.from_point = CoordinateLinear(3, width)
         self.from_category = nn.Parameter(torch.zeros(categories, width))
         self.first_activation = Activation(width, config.dropout, "head dropout 0")
-        self.hidden = nn.Linear(width, width)
+        self.hidden = Linear(width, width)
         self.second_activation = Activation(width, 0, "head dropout 1")
-        self.output = nn.Linear(width, parts)
+        self.output = Linear(width, parts)
 
     def summarise(self, tokens: Tensor, categories: Tensor) -> Tensor:
         """(batch, tokens, features) -> (batch, tokens, width), with the whole shape mixed in."""
@@ -126,7 +126,7 @@ def interpolation(points: Tensor, token_positions: Tensor) -> NeighbourMean:
     nearest = nearest_neighbours(points, token_positions, min(_NEAREST_TOKENS, tokens))
     closeness = 1 / ((take(token_positions, nearest) - points[:, :, None]).square().sum(-1) + 1e-8)
     weights = closeness / closeness.sum(-1, keepdim=True)
-    if tokens > _DENSE_TOKENS:
+    if not is_dense(token_positions):
         return NeighbourMean(weights, nearest)
     dense = weights.new_zeros(*points.shape[:2], tokens)
     return NeighbourMean(dense.scatter(-1, nearest, weights), None)

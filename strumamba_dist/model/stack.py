@@ -11,6 +11,7 @@ from strumamba_dist.model.acceleration import FusedRegion
 from strumamba_dist.model.block import StructuralBlock
 from strumamba_dist.model.config import EncoderConfig
 from strumamba_dist.model.geometry import Geometry
+from strumamba_dist.model.layers import LayerNorm
 from strumamba_dist.ops.noise import stream_id, uniform
 
 
@@ -39,9 +40,9 @@ class Stack(nn.Module):
         self.geometry = Geometry(config, depth)
         self.blocks = nn.ModuleList(StructuralBlock(config) for _ in range(depth))
         self.drop_path = DropPath(depth, config.drop_path, f"{name} drop path")
-        self.token_norm = nn.LayerNorm(config.width)
+        self.token_norm = LayerNorm(config.width)
         # With a learned scale, student and teacher could agree by shrinking the states.
-        self.state_norm = nn.LayerNorm(config.width, elementwise_affine=False)
+        self.state_norm = LayerNorm(config.width, elementwise_affine=False)
         # Trades a second forward pass for keeping only each block's input.
         self.recompute_activations = False
 

@@ -1,17 +1,21 @@
 """From points to patches, and from patches to token features."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from strumamba_dist.model.acceleration import FusedRegion
 from strumamba_dist.model.config import EncoderConfig
 from strumamba_dist.model.curves import curve_order
-from strumamba_dist.model.pieces import by_token_pieces
+from strumamba_dist.model.layers import LayerNorm, Linear
 from strumamba_dist.ops import farthest_points, nearest_neighbours
+from strumamba_dist.ops.gather import take
+from strumamba_dist.ops.linear import linear
+from strumamba_dist.ops.norm import norm_and_relu
+from strumamba_dist.ops.pieces import by_token_pieces
+from strumamba_dist.ops.pooled_linear import pooled_linear
 
 
 class Patches(NamedTuple):
@@ -45,14 +49,6 @@ class Patches(NamedTuple):
             self.state_positions,
             None if self.padding is None else take(self.padding, tokens),
         )
-
-
-def take(rows: Tensor, indices: Tensor) -> Tensor:
-    """Rows (batch, n, *row) at indices (batch, *picks) -> (batch, *picks, *row)."""
-    batch, count = rows.shape[:2]
-    starts = torch.arange(batch, device=rows.device)[:, None] * count
-    picked = rows.flatten(0, 1).index_select(0, (indices.flatten(1) + starts).flatten())
-    return picked.view(*indices.shape, *rows.shape[2:])
 
 
 def centre_clouds(points: Tensor, *, normalize: bool) -> Tensor:
@@ -90,34 +86,32 @@ class PatchEmbedder(FusedRegion):
         narrow = config.embedder_width
         self.patch_radius = config.patch_radius
         self.local = nn.Sequential(
-            nn.Linear(3, narrow),
-            nn.LayerNorm(narrow),
+            Linear(3, narrow),
+            LayerNorm(narrow),
             nn.ReLU(inplace=True),
-            nn.Linear(narrow, 2 * narrow),
+            Linear(narrow, 2 * narrow),
         )
         # Two halves of one layer: the pooled half is applied once a patch, not once a point.
-        self.from_point = nn.Linear(2 * narrow, 4 * narrow, bias=False)
-        self.from_pooled = nn.Linear(2 * narrow, 4 * narrow)
+        self.from_point = Linear(2 * narrow, 4 * narrow, bias=False)
+        self.from_pooled = Linear(2 * narrow, 4 * narrow)
         self.output = nn.Sequential(
-            nn.LayerNorm(4 * narrow), nn.ReLU(inplace=True), nn.Linear(4 * narrow, config.width)
+            LayerNorm(4 * narrow), nn.ReLU(inplace=True), Linear(4 * narrow, config.width)
         )
 
     def forward(self, offsets: Tensor) -> Tensor:
         """(batch, tokens, patch_points, 3) -> (batch, tokens, width), float32."""
-        return by_token_pieces(
-            self._embed, offsets, offsets.shape[2] * self.from_point.out_features
-        )
-
-    def _embed(self, offsets: Tensor) -> Tensor:
-        first, norm, activation, widen = self.local
-        narrow = activation(norm(first(offsets / self.patch_radius)))
-        shared = self.from_pooled(_pool(widen(narrow))) + self.from_point(widen.bias)
+        first, first_norm, _, widen = cast(Any, self.local)
+        second_norm, _, last = cast(Any, self.output)
         # `widen` and `from_point` are both linear, and as one matrix they do half the arithmetic.
-        own = functional.linear(narrow, self.from_point.weight @ cast(Tensor, widen.weight))
-        joined = own + shared[:, :, None]
-        return _pool(self.output(joined)).float()
+        joined_weight = linear(self.from_point.weight, widen.weight.T)
+        joined_bias = self.from_point(widen.bias)
 
+        def embed(piece: Tensor) -> Tensor:
+            narrow = first(piece / self.patch_radius)
+            narrow = norm_and_relu(narrow, None, first_norm.weight, first_norm.bias)
+            shared = self.from_pooled(pooled_linear(narrow, widen.weight, widen.bias)) + joined_bias
+            own = linear(narrow, joined_weight)
+            wide = norm_and_relu(own, shared[:, :, None], second_norm.weight, second_norm.bias)
+            return pooled_linear(wide, last.weight, last.bias).float()
 
-def _pool(features: Tensor) -> Tensor:
-    # `amax` is quicker forward; `max` keeps only indices for the backward pass.
-    return features.max(2).values if features.requires_grad else features.amax(2)
+        return by_token_pieces(embed, offsets, offsets.shape[2] * self.from_point.out_features)

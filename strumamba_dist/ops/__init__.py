@@ -1,4 +1,4 @@
-"""The scan and the point operations: a PyTorch reference and a Triton kernel behind each."""
+"""The scan and the point operations: each has a definition, a CPU and a GPU kernel."""
 
 from strumamba_dist.ops.backend import Backend, use_backend
 from strumamba_dist.ops.chamfer import chamfer_distance

@@ -1,17 +1,20 @@
-"""Choose between an op's PyTorch reference and its Triton kernel."""
+"""Choose between an op's definition, its CPU kernel and its GPU kernel."""
 
 import importlib
 import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import ModuleType
 from typing import Literal, get_args
 
 import torch
 
-Backend = Literal["auto", "torch", "triton"]
+Backend = Literal["auto", "torch", "numba", "triton"]
 
 _BACKENDS = get_args(Backend)
+_FORMS = {"torch": "naive", "numba": "cpu", "triton": "gpu"}
+_KERNEL_TYPES = (torch.float32, torch.bfloat16)
 _TRITON_INSTALLED = importlib.util.find_spec("triton") is not None
 # A plain global, not a ContextVar: torch.compile can read it and guard on it.
 _default = "auto"
@@ -30,29 +33,54 @@ def use_backend(name: Backend) -> Iterator[None]:
 
 
 def resolve(backend: str, tensor: torch.Tensor) -> str:
-    """Return "torch" or "triton" for a call on `tensor`."""
+    """Return "torch", "numba" or "triton" for a call on `tensor`."""
     _check_name(backend)
     if backend == "auto":
         backend = _default
-    if backend == "auto":
-        return "triton" if tensor.is_cuda and _TRITON_INSTALLED else "torch"
-    return backend
+    if backend != "auto":
+        return backend
+    if tensor.is_cpu:
+        return "numba"
+    return "triton" if tensor.is_cuda and _TRITON_INSTALLED else "torch"
 
 
 def implementation(op: str, backend: str, tensor: torch.Tensor) -> ModuleType:
-    """Return the `reference` or `kernel` module of `op`, importing Triton only for a kernel."""
-    if backend == "torch":
-        return importlib.import_module(f"{__package__}.{op}.reference")
-    if not _TRITON_INSTALLED:
-        raise RuntimeError("backend='triton' needs the triton package")
-    import triton
+    """Return the backend's module of `op`. Numba and Triton are imported only for their own."""
+    if backend == "numba" and not tensor.is_cpu:
+        raise RuntimeError(f"backend='numba' needs CPU tensors, not {tensor.device.type} ones")
+    if backend == "triton":
+        if not _TRITON_INSTALLED:
+            raise RuntimeError("backend='triton' needs the triton package")
+        import triton
 
-    if not (tensor.is_cuda or triton.knobs.runtime.interpret):
-        raise RuntimeError(
-            f"backend='triton' needs CUDA tensors, not {tensor.device.type} ones "
-            "(TRITON_INTERPRET=1 runs the kernels on a CPU, slowly)"
-        )
-    return importlib.import_module(f"{__package__}.{op}.gpu")
+        if not (tensor.is_cuda or triton.knobs.runtime.interpret):
+            raise RuntimeError(
+                f"backend='triton' needs CUDA tensors, not {tensor.device.type} ones "
+                "(TRITON_INTERPRET=1 runs the kernels on a CPU, slowly)"
+            )
+    return importlib.import_module(f"{__package__}.{op}.{_FORMS[backend]}")
+
+
+def layer(op: str, tensor: torch.Tensor) -> ModuleType | None:
+    """The CPU kernel's module of an op with no GPU kernel, or None where its definition runs."""
+    if not tensor.is_cpu or _default not in ("auto", "numba") or _is_traced():
+        return None
+    return _cpu_module(op) if tensor.dtype in _KERNEL_TYPES else None
+
+
+def _is_traced() -> bool:
+    """A tracer would not see a kernel write to memory. torch.compile fuses a definition itself."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
+@cache
+def _cpu_module(op: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{op}.cpu")
 
 
 def _check_name(backend: str) -> None:

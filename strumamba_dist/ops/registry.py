@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -11,15 +10,16 @@ import torch
 def operator(function: Callable[..., Any]) -> Any:
     """Register `function`, whose first argument is a tensor, as `torch.ops.strumamba.<name>`.
 
-    torch.compile then treats it as one opaque call. It runs on its first argument's device with
+    torch.compile then treats it as one opaque call. It runs on its first argument's GPU with
     autocast off. `torch.library.custom_op` would import the compiler, and Triton, on first use.
     """
     name = function.__name__.lstrip("_")
 
     @functools.wraps(function)
     def run(first: torch.Tensor, *rest: Any) -> Any:
-        on_device = torch.cuda.device(first.device) if first.is_cuda else nullcontext()
-        with on_device, torch.autocast(first.device.type, enabled=False):
+        if not first.is_cuda:
+            return function(first, *rest)
+        with torch.cuda.device(first.device), torch.autocast("cuda", enabled=False):
             return function(first, *rest)
 
     schema = torch.library.infer_schema(function, mutates_args=())
@@ -27,6 +27,20 @@ def operator(function: Callable[..., Any]) -> Any:
     torch.library.define(f"strumamba::{name}", schema, tags=tags)
     torch.library.impl(f"strumamba::{name}", "default", run)
     return getattr(torch.ops.strumamba, name).default
+
+
+def as_rows(tensor: Any) -> Any:
+    """`tensor`, or None, as a CPU kernel reads it: copied only if its type or strides need it."""
+    if tensor is None:
+        return None
+    if tensor.dtype is not torch.float32 and tensor.dtype is not torch.bfloat16:
+        tensor = tensor.float()
+    return tensor if tensor.stride(-1) == 1 else tensor.clone(memory_format=torch.contiguous_format)
+
+
+def as_matrix(tensor: Any) -> Any:
+    """`as_rows`, with all axes but the last as one."""
+    return None if tensor is None else as_rows(tensor.reshape(-1, tensor.shape[-1]))
 
 
 def check_shapes(**arguments: tuple[torch.Tensor | None, str]) -> None:

@@ -20,8 +20,9 @@ from strumamba_dist.model.card import ModelCard
 from strumamba_dist.model.config import EncoderConfig
 from strumamba_dist.model.decoder import Decoder
 from strumamba_dist.model.encoder import Encoder
-from strumamba_dist.model.tokenizer import Patches, centre_clouds, take
+from strumamba_dist.model.tokenizer import Patches, centre_clouds
 from strumamba_dist.ops import chamfer_distance
+from strumamba_dist.ops.gather import take
 from strumamba_dist.ops.noise import stream_id, uniform
 from strumamba_dist.tasks.config import ObjectiveConfig
 from strumamba_dist.tasks.task import Review, ReviewContext, Task

@@ -64,11 +64,12 @@ class TrainingConfig(Settings):
     seed: int = Field(default=0, ge=0, lt=2**63)
     zero: Literal[0, 1, 2, 3] = 1
 
-    # `auto` is on for a GPU and off for a CPU.
+    # `auto` is on for a GPU, and for a CPU with bfloat16 instructions.
     bf16: bool | Literal["auto"] = "auto"
+    # `auto` is on for a GPU's kernels.
     compile: bool | Literal["auto"] = "auto"
     cuda_graphs: bool = True
-    kernels: Literal["auto", "torch", "triton"] = "auto"
+    kernels: Literal["auto", "torch", "numba", "triton"] = "auto"
     recompute_activations: bool = False
 
     optimizer: OptimizerConfig = OptimizerConfig()

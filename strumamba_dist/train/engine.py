@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from strumamba_dist.checks.kernels import Usage, check_kernels_once
 from strumamba_dist.model.acceleration import GraphReplay, Tensors, compile_regions, eagerly
 from strumamba_dist.model.stack import Stack
+from strumamba_dist.ops.processor import supports_bfloat16
 from strumamba_dist.tasks.task import Task
 from strumamba_dist.train.config import TrainingConfig
 from strumamba_dist.train.first_step import CheckedPass
@@ -48,13 +49,15 @@ class Engine:
         for module in task.modules():
             if isinstance(module, Stack):
                 module.recompute_activations = config.recompute_activations
-        compiled = on_gpu if config.compile == "auto" else config.compile
+        # The compiler would unroll the definition's loop over the tokens.
+        worth_compiling = on_gpu and config.kernels != "torch"
+        compiled = worth_compiling if config.compile == "auto" else config.compile
         if compiled:
             compile_regions(task)
         if on_gpu:
             # Or compiled backward passes run under autocast, even those of float32 layers.
             torch._functorch.config.backward_pass_autocast = "off"
-        bf16 = on_gpu if config.bf16 == "auto" else config.bf16
+        bf16 = supports_bfloat16(device) if config.bf16 == "auto" else config.bf16
         self._pass = GradientPass(task, self._groups, bf16=bf16)
         model = task.exported()[1].encoder
         check_kernels_once(device, Usage.of(model, bf16=bf16, gradients=True))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from strumamba_dist.model.acceleration import Tensors
+from strumamba_dist.model.layers import lowerable_parameters
 from strumamba_dist.tasks.task import Task
 from strumamba_dist.train.flat import FlatParameters
 
@@ -14,7 +15,7 @@ class GradientPass:
     def __init__(self, task: Task, groups: Sequence[FlatParameters], *, bf16: bool) -> None:
         self._both, self._groups = _ForwardAndBackward(task, bf16), groups
         # Autocast would cast each linear layer's weights, and their gradients, in a launch apiece.
-        self._originals = _linear_parameters(self._both) if bf16 else {}
+        self._originals = lowerable_parameters(self._both) if bf16 else {}
         self._lowered: dict[str, Tensor] = {
             name: nn.Parameter(original.detach().bfloat16(), original.requires_grad)
             for name, original in self._originals.items()
@@ -57,16 +58,6 @@ class _ForwardAndBackward(nn.Module):
         with torch.autocast(leaves[0].device.type, torch.bfloat16, self.bf16, cache_enabled=False):
             metrics = self.task(batch)
         return metrics, torch.autograd.grad(metrics["loss"].mean(), leaves, materialize_grads=True)
-
-
-def _linear_parameters(root: nn.Module) -> dict[str, nn.Parameter]:
-    """Of plain linear layers only: the subclass that reads coordinates stays in float32."""
-    return {
-        name: parameter
-        for prefix, module in root.named_modules()
-        if type(module) is nn.Linear
-        for name, parameter in module.named_parameters(prefix)
-    }
 
 
 @torch.no_grad()

@@ -47,15 +47,17 @@ def test_a_card_that_contradicts_itself_is_refused(tmp_path):
 
 def test_using_a_folder_imports_no_training_library(tmp_path):
     script = (
-        "import sys, numpy, strumamba_dist as sd\n"
+        "import sys, numpy\n"
+        "sys.modules['yaml'] = None  # Numba imports it if it can\n"
+        "import strumamba_dist as sd\n"
         "sd.load(sys.argv[1]).predict([numpy.eye(3)])\n"
         "print(*sys.modules)"
     )
     folder = saved(untrained("classify"), tmp_path)
     imported = subprocess.check_output([sys.executable, "-c", script, folder], text=True).split()
     assert "torch" in imported
-    # The last five are not among a registered model's requirements.
-    unwanted = {"ray", "deepspeed", "mlflow", "sklearn", "xxhash", "h5py", "yaml", "matplotlib"}
+    # The last four are not among a registered model's requirements.
+    unwanted = {"ray", "deepspeed", "mlflow", "sklearn", "xxhash", "h5py", "matplotlib"}
     assert not unwanted.intersection(imported)
 
 
@@ -171,6 +173,9 @@ def test_replays_pad_to_few_sizes_and_keep_earlier_results():
 def test_the_gpu_gives_the_cpus_embeddings(bf16, tolerance, tmp_path):
     folder = saved(untrained("pretrain"), tmp_path)
     clouds = [random_cloud(64, seed) for seed in range(200)] + [CLOUD]
-    expected, model = sd.load(folder, "cpu").embed(clouds), sd.load(folder, "cuda", bf16=bf16)
+    expected, model = (
+        sd.load(folder, "cpu", bf16=False).embed(clouds),
+        sd.load(folder, "cuda", bf16=bf16),
+    )
     for count in (1, 5, 200, 201, 1):
         np.testing.assert_allclose(model.embed(clouds[:count]), expected[:count], atol=tolerance)

@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from strumamba_dist.model import geometry, pieces
+from strumamba_dist.model import geometry
 from strumamba_dist.model.config import EncoderConfig
 from strumamba_dist.model.curves import curve_order
 from strumamba_dist.model.encoder import Encoder, pool_tokens
 from strumamba_dist.model.tokenizer import Patches, centre_clouds
+from strumamba_dist.ops import pieces, use_backend
 
 SMALL = dict(  # noqa: C408
     width=16, depth=2, states=4, points=64, tokens=10, patch_points=8, embedder_width=8
@@ -95,11 +96,14 @@ def test_no_result_depends_on_the_rest_of_the_batch(batch, seed):
     torch.testing.assert_close(together.states[-1:], alone.states)
 
 
-def test_the_long_form_of_the_convolution_equals_the_dense_one(monkeypatch):
+def test_the_kernels_and_both_forms_of_the_convolution_agree(monkeypatch):
     encoder = build()
-    dense = encode(encoder, clouds())
-    monkeypatch.setattr(geometry, "_DENSE_LIMIT", 0)
-    torch.testing.assert_close(encode(encoder, clouds()).tokens, dense.tokens)
+    on_kernels = encode(encoder, clouds())
+    with use_backend("torch"):
+        dense = encode(encoder, clouds())
+        monkeypatch.setattr(geometry, "_DENSE_LIMIT", 0)
+        torch.testing.assert_close(encode(encoder, clouds()).tokens, dense.tokens)
+    torch.testing.assert_close(on_kernels, dense)
 
 
 def test_recomputing_activations_changes_no_gradient():

@@ -4,10 +4,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from strumamba_dist.ops.scan.naive import structural_scan as plain_scan
-
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-both_backends = pytest.mark.parametrize("backend", ["torch", "triton"])
+# On a GPU machine the inputs are CUDA tensors, which Numba's kernels do not take.
+KERNELS = ["numba", "triton"] if DEVICE == "cpu" else ["triton"]
+every_kernel = pytest.mark.parametrize("backend", KERNELS)
+every_backend = pytest.mark.parametrize("backend", ["torch", *KERNELS])
+needs_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="the inputs are CUDA tensors")
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a CUDA device")
 
 
@@ -47,16 +49,6 @@ def gated_inputs(batch, tokens, channels, states, directions=2):
         "skip": randn(channels),
         "tau": 0.1 + torch.rand(channels, device=DEVICE),
     }
-
-
-def gated_definition(x, gate, delta_logits, A, B, C, h0, skip, tau):
-    delta = F.softplus(delta_logits)
-    if tau is not None:
-        delta = tau * delta / delta.sum(1, keepdim=True)
-    h0 = x.new_zeros(len(x), *A.shape[1:]) if h0 is None else h0
-    scans = [plain_scan(x, delta, a, B, C, h0, reverse=bool(i)) for i, a in enumerate(A)]
-    y, h_last = map(sum, zip(*scans, strict=True))
-    return (y + skip * x) * F.silu(gate), h_last
 
 
 def with_gradients(function, inputs, dtype=None):

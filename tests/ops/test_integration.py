@@ -12,7 +12,8 @@ from strumamba_dist.ops.backend import resolve
 from strumamba_dist.ops.scan import plan
 from tests.ops.support import (
     assert_near,
-    both_backends,
+    every_backend,
+    every_kernel,
     gated_inputs,
     needs_gpu,
     randn,
@@ -37,7 +38,7 @@ def test_use_backend_sets_only_auto_and_is_undone():
     with pytest.raises(KeyError), ops.use_backend("triton"):
         assert (resolve("auto", on_cpu), resolve("torch", on_cpu)) == ("triton", "torch")
         raise KeyError
-    assert resolve("auto", on_cpu) == "torch"
+    assert resolve("auto", on_cpu) == "numba"
 
 
 def test_a_cpu_never_imports_triton_and_refuses_a_forced_kernel():
@@ -76,7 +77,7 @@ def test_bad_arguments_are_refused(call, message):
         call()
 
 
-@both_backends
+@every_backend
 def test_ops_compile_as_one_graph(backend):
     inputs = every_input()
     compiled = torch.compile(every_op, fullgraph=True, backend="aot_eager")
@@ -84,7 +85,7 @@ def test_ops_compile_as_one_graph(backend):
         assert_near(with_gradients(compiled, inputs), with_gradients(every_op, inputs), 1e-5)
 
 
-@both_backends
+@every_backend
 def test_ops_run_on_the_meta_device(backend):
     inputs = {name: tensor.to("meta") for name, tensor in every_input(tokens=300).items()}
     with ops.use_backend(backend):
@@ -92,18 +93,24 @@ def test_ops_run_on_the_meta_device(backend):
     assert all(results[f"d {name}"].shape == tensor.shape for name, tensor in inputs.items())
 
 
-@both_backends
+def scan_calls(backend):
+    registered = torch.ops.strumamba
+    if backend == "numba":
+        inputs = *gated_inputs(1, 40, 4, 2).values(), False
+        outputs = registered.mixer(*inputs, True)
+        return {registered.mixer: (*inputs, True), registered.mixer_backward: (*inputs, *outputs)}
+    x, delta, A, B, C, h0 = scan_inputs(1, 3, 4, 2).values()
+    scan = x, delta, A[None], torch.stack((B, C), 3), h0, randn(4), False, False
+    return {registered.scan: scan, registered.scan_backward: (*registered.scan(*scan), *scan)}
+
+
+@every_kernel
 def test_operators_agree_with_their_declarations(backend, monkeypatch):
     monkeypatch.setattr(plan, "LONGEST_KERNEL_CHUNK", 2)
-    monkeypatch.setattr(plan, "LONGEST_REFERENCE_CHUNK", 2)
-    x, delta, A, B, C, h0 = scan_inputs(1, 3, 4, 2).values()
-    scan = x, delta, A[None], torch.stack((B, C), 3), h0, randn(4), False, False, backend
     clouds = randn(1, 5, 3), randn(1, 4, 3)
     registered = torch.ops.strumamba
     distance, matches = registered.chamfer(*clouds, backend)
-    calls = {
-        registered.scan: scan,
-        registered.scan_backward: (*registered.scan(*scan), *scan),
+    calls = scan_calls(backend) | {
         registered.farthest_points: (clouds[0], 2, backend),
         registered.nearest_neighbours: (*clouds, 2, backend),
         registered.chamfer: (*clouds, backend),

@@ -10,11 +10,11 @@ from strumamba_dist.bench.lengths import uneven_scan
 from strumamba_dist.ops import farthest_points, nearest_neighbours, sampling
 from strumamba_dist.ops.buckets import kd_buckets
 from strumamba_dist.ops.distances import gather_points, pairwise_squares
+from strumamba_dist.ops.neighbours import cpu as neighbours_cpu
 from strumamba_dist.ops.neighbours import gpu as neighbours_kernel
-from strumamba_dist.ops.neighbours import reference as neighbours_reference
 from strumamba_dist.ops.sampling import bucketed
-from strumamba_dist.ops.sampling.reference import farthest_points as exact_sampling
-from tests.ops.support import both_backends, grid_points, needs_gpu
+from strumamba_dist.ops.sampling.naive import farthest_points as exact_sampling
+from tests.ops.support import every_kernel, grid_points, needs_gpu
 
 
 def radius_ratio(points, count):
@@ -69,19 +69,25 @@ def test_sampling_more_than_there_are_takes_every_point(n):
     assert all(np.array_equal(np.unique(row), np.arange(n)) for row in picks)
 
 
-def test_bucketed_sampling_is_the_same_on_both_backends_and_in_any_batch(monkeypatch):
+@every_kernel
+def test_bucketed_sampling_is_the_same_on_every_backend_and_in_any_batch(monkeypatch, backend):
     monkeypatch.setattr(sampling, "MOST_EXACT_PICKS", 0)
     monkeypatch.setattr(bucketed, "_FEWEST_PICKS_A_BUCKET", 2)
     points = grid_points(2, 99, cells=32)
     want = farthest_points(points, 9, "torch")
-    assert torch.equal(farthest_points(points, 9, "triton"), want)
-    assert torch.equal(farthest_points(points[1:], 9, "torch"), want[1:])
+    assert torch.equal(farthest_points(points, 9, backend), want)
+    assert torch.equal(farthest_points(points[1:], 9, backend), want[1:])
 
 
-@both_backends
+@every_kernel
 @pytest.mark.parametrize(("q", "n", "k"), [(1, 1, 1), (3, 33, 33), (4, 1001, 32), (5, 260, 4)])
 def test_neighbours_through_a_tree_are_exact(monkeypatch, backend, q, n, k):
-    monkeypatch.setattr(neighbours_reference, "_MOST_PAIRS", 0)
+    for name, value in {
+        "FEWEST_TREE_QUERIES": 0,
+        "FEWEST_TREE_POINTS": 0,
+        "BUCKET_POINTS": 32,
+    }.items():
+        monkeypatch.setattr(neighbours_cpu, name, value)
     monkeypatch.setattr(neighbours_kernel, "MOST_PAIRS", 0)
     monkeypatch.setattr(neighbours_kernel, "BUCKET_POINTS", 32)
     assert_exact(grid_points(2, q, cells=20), grid_points(2, n, cells=16), k, backend)

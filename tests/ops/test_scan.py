@@ -7,13 +7,15 @@ from hypothesis import strategies as st
 
 from strumamba_dist.ops import gated_scan, structural_scan
 from strumamba_dist.ops.scan import plan
+from strumamba_dist.ops.scan.naive import gated_scan as gated_definition
 from strumamba_dist.ops.scan.naive import structural_scan as plain_scan
 from tests.ops.support import (
     DEVICE,
     assert_near,
-    both_backends,
-    gated_definition,
+    every_backend,
+    every_kernel,
     gated_inputs,
+    needs_cpu,
     needs_gpu,
     randn,
     scan_inputs,
@@ -41,17 +43,16 @@ def in_bfloat16(inputs, *names):
 @pytest.fixture
 def short_chunks(monkeypatch):
     monkeypatch.setattr(plan, "LONGEST_KERNEL_CHUNK", 3)
-    monkeypatch.setattr(plan, "LONGEST_REFERENCE_CHUNK", 3)
 
 
-@both_backends
+@every_kernel
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("shape", [(1, 1, 1, 1), (2, 5, 67, 16), (1, 6, 33, 17), (1, 3, 5, 70)])
 def test_scan_matches_the_definition(backend, reverse, shape):
     check_scan(scan_inputs(*shape), backend, reverse)
 
 
-@both_backends
+@every_kernel
 @settings(max_examples=6)
 @given(
     shape=st.tuples(st.integers(1, 2), st.integers(2, 9), st.integers(8, 70), st.integers(1, 20)),
@@ -63,16 +64,15 @@ def test_scan_matches_the_definition_at_any_size(backend, shape, reverse, tau):
     check_scan(scan_inputs(*shape, tau), backend, reverse, limit=1e-4)
 
 
-@both_backends
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.usefixtures("short_chunks")
-def test_chunks_join_up(backend, reverse):
+def test_the_gpus_chunks_join_up(reverse):
     inputs = scan_inputs(2, 8, 9, 5)
-    assert plan.chunk_length(inputs["x"], 5, backend) == 3
-    check_scan(inputs, backend, reverse)
+    assert plan.chunk_length(inputs["x"], 5) == 3
+    check_scan(inputs, "triton", reverse)
 
 
-@both_backends
+@every_kernel
 def test_huge_steps_survive_the_cancellation_in_the_gradients(backend):
     check_scan(scan_inputs(1, 24, 32, 16, tau=200.0), backend, limit=1e-3)
 
@@ -89,26 +89,35 @@ def test_tiny_steps_keep_their_accuracy():
     assert_near({"y": y, "h": h_last}, {"y": exact, "h": exact[:, -1:]}, 1e-4)
 
 
-@pytest.mark.parametrize("shape", [(7, 19, 1300, 16), (2, 301, 3, 2)])
-def test_reference_across_tiles_and_segments(shape):
-    check_gated(gated_inputs(*shape), "torch")
+@needs_cpu
+@settings(max_examples=40)
+@given(
+    shape=st.tuples(
+        st.integers(1, 3), st.integers(2, 140), st.integers(2, 230), st.integers(1, 35)
+    ),
+    absent=st.sets(st.sampled_from(["h0", "tau"])),
+    reverse=st.booleans(),
+)
+def test_the_cpus_chunks_and_blocks_join_up(shape, absent, reverse):
+    torch.manual_seed(0)
+    check_gated(gated_inputs(*shape) | dict.fromkeys(absent), "numba", limit=1e-4)
+    check_scan(scan_inputs(*shape), "numba", reverse)
 
 
-@both_backends
+@every_kernel
 @pytest.mark.parametrize("directions", [1, 2])
 @pytest.mark.parametrize("absent", [{}, {"h0": None, "tau": None}])
 def test_gated_scan_matches_the_definition(backend, directions, absent):
     check_gated(gated_inputs(2, 5, 20, 16, directions) | absent, backend, limit=1e-4)
 
 
-@both_backends
 @pytest.mark.parametrize("absent", [{}, {"h0": None}])
 @pytest.mark.usefixtures("short_chunks")
-def test_gated_chunks_join_up(backend, absent):
-    check_gated(gated_inputs(1, 7, 65, 3) | absent, backend)
+def test_the_gpus_gated_chunks_join_up(absent):
+    check_gated(gated_inputs(1, 7, 65, 3) | absent, "triton")
 
 
-@both_backends
+@every_backend
 def test_mixed_precision_under_autocast(backend):
     inputs = in_bfloat16(gated_inputs(1, 6, 64, 16), "x", "gate", "delta_logits", "B", "h0")
     with torch.autocast(DEVICE, torch.bfloat16):
@@ -116,13 +125,13 @@ def test_mixed_precision_under_autocast(backend):
     assert (got["output 0"].dtype, got["output 1"].dtype) == (torch.bfloat16, torch.float32)
 
 
-@both_backends
+@every_kernel
 def test_bfloat16_steps(backend):
     inputs = in_bfloat16(scan_inputs(1, 6, 40, 16), "x", "delta", "B", "C", "h0")
     check_scan(inputs, backend, limit=1e-2)
 
 
-@both_backends
+@every_backend
 def test_padding_changes_no_result(backend):
     inputs = gated_inputs(2, 6, 8, 4)
     inputs["delta_logits"][0, 4:] = inputs["delta_logits"][1] = -torch.inf
@@ -135,7 +144,7 @@ def test_padding_changes_no_result(backend):
     torch.testing.assert_close(padded["output 1"], torch.cat([h_last, 2 * inputs["h0"][1:]]))
 
 
-@both_backends
+@every_kernel
 @pytest.mark.parametrize("used", [0, 1])
 def test_any_strides_and_an_unused_output(backend, used):
     inputs = {name: t.mT.contiguous().mT for name, t in scan_inputs(2, 4, 6, 3).items()}
@@ -155,7 +164,7 @@ def test_any_strides_and_an_unused_output(backend, used):
 )
 def test_small_batches_are_cut_until_they_fill_an_h100(batch, tokens, chunks):
     x = torch.empty(batch, tokens, 768, device="meta")
-    assert plan.ceil_div(tokens, plan.chunk_length(x, 16, "triton")) == chunks
+    assert plan.ceil_div(tokens, plan.chunk_length(x, 16)) == chunks
 
 
 @needs_gpu

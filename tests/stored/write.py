@@ -36,7 +36,7 @@ def cloud(number):
 def train(run, steps):
     """In the working directory, which holds the shards."""
     keys = f"data=shards out={run} steps={steps} batch=4 log.every=1 launcher=process device=cpu"
-    keys = [*keys.split(), "optimizer.lr=0.02", "checkpoint.keep=1"]
+    keys = [*keys.split(), "optimizer.lr=0.02", "checkpoint.keep=1", "bf16=false"]
     if run == "pretrain":
         model = [f"model.{key}" for key in _MODEL.split()]
         pretrain_command("tiny", [*keys, *model, "objective.decoder_depth=1", "probe.samples=0"])
@@ -55,7 +55,7 @@ def shard_contents():
 
 
 def answers(run):
-    model, clouds = sd.load(f"{run}/model", "cpu"), [cloud(20), cloud(21)]
+    model, clouds = sd.load(f"{run}/model", "cpu", bf16=False), [cloud(20), cloud(21)]
     if run == "segment":
         return np.concatenate(model.segment(clouds, category=["even", "odd"])).tolist()
     return (model.embed if run == "pretrain" else model.probabilities)(clouds).tolist()

@@ -104,7 +104,7 @@ def test_regions_compile_whole_and_blocks_share_their_graphs(shapes):
     compile_regions(task, record, fullgraph=True)
     torch.testing.assert_close(compiled(first_batch(shapes)), eager(first_batch(shapes)))
     torch.testing.assert_close(gradients(), eager_gradients())
-    assert sum("scan" in graph.code for graph in graphs) == 3  # teacher, student, decoder
+    assert sum("mixer" in graph.code for graph in graphs) == 3  # teacher, student, decoder
 
 
 @needs_gpu

@@ -14,7 +14,7 @@ STEPS = 6
 
 def micro_config(shapes, *overrides):
     # A large consistency weight makes a wrong teacher show in the losses.
-    base = [f"data={shapes}", f"steps={STEPS}", "objective.consistency_weight=0.5"]
+    base = [f"data={shapes}", f"steps={STEPS}", "objective.consistency_weight=0.5", "bf16=false"]
     return resolve_job(PretrainConfig, "tiny", [*MICRO, *base, *overrides])
 
 

@@ -8,6 +8,7 @@ import torch
 
 from strumamba_dist.tasks.task import Review
 from strumamba_dist.train.group import Placement, process_group
+from tests.ops.support import KERNELS
 from tests.support import last_weights, logged
 from tests.train.runs import STEPS, batches, build, micro_config, train
 
@@ -147,14 +148,16 @@ def runs_on_each_backend(rank, shapes, folder):
         task.review = lambda context: Review()
 
     with process_group(Placement(gpu=gpu), 600) as device:
-        for kernels in ("torch", "triton"):
+        for kernels in ("torch", *KERNELS):
             out = folder / kernels
             train(shapes, out, *short, f"kernels={kernels}", prepare=skip_reviews, device=device)
 
 
-def test_training_through_the_kernels_matches_the_references(shapes, tmp_path):
+def test_training_through_the_kernels_matches_the_definitions(shapes, tmp_path):
     torch.multiprocessing.spawn(runs_on_each_backend, (shapes, tmp_path))
-    assert logged(tmp_path / "triton") == pytest.approx(logged(tmp_path / "torch"), rel=1e-4)
-    weights = [last_weights(tmp_path / kernels) for kernels in ("triton", "torch")]
-    torch.testing.assert_close(*weights, rtol=0, atol=5e-4)
-    assert not all(torch.equal(weights[0][name], weights[1][name]) for name in weights[0])
+    want = last_weights(tmp_path / "torch")
+    for kernels in KERNELS:
+        assert logged(tmp_path / kernels) == pytest.approx(logged(tmp_path / "torch"), rel=1e-4)
+        got = last_weights(tmp_path / kernels)
+        torch.testing.assert_close(got, want, rtol=0, atol=5e-4)
+        assert not all(torch.equal(got[name], want[name]) for name in want)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from strumamba_dist.ops.backend import Backend, implementation, resolve
+from strumamba_dist.ops.chamfer import naive
 from strumamba_dist.ops.registry import check_shapes, operator
 
 
@@ -16,7 +17,10 @@ def chamfer_distance(predicted: Tensor, target: Tensor, backend: Backend = "auto
     """
     check_shapes(predicted=(predicted, "batch n 3"), target=(target, "batch m 3"))
     predicted, target = predicted.float().contiguous(), target.float().contiguous()
-    return _chamfer(predicted, target, resolve(backend, predicted))[0]
+    chosen = resolve(backend, predicted)
+    if chosen == "torch":
+        return naive.chamfer_distance(predicted, target)
+    return _chamfer(predicted, target, chosen)[0]
 
 
 @operator

@@ -6,13 +6,12 @@ from torch import Tensor
 
 from strumamba_dist.ops.backend import Backend, resolve
 from strumamba_dist.ops.registry import check_shapes
+from strumamba_dist.ops.scan import cpu_operators, naive
 from strumamba_dist.ops.scan.operators import scan
 
 _PER_CHANNEL = "batch tokens channels"
 _PER_STATE = "batch tokens states"
 _STATE = "batch states channels"
-# Keeps the rescaling finite when every token is padding.
-_SMALLEST_TOTAL = 1e-12
 
 
 def structural_scan(
@@ -39,7 +38,12 @@ def structural_scan(
         C=(C, _PER_STATE),
         h0=(h0, _STATE),
     )
-    return _scan(x, delta, A[None], B, C, h0, None, reverse, backend)
+    chosen = resolve(backend, x)
+    if chosen == "torch":
+        return naive.structural_scan(x, delta, A, B, C, h0, reverse)
+    if chosen == "numba":
+        return cpu_operators.scan(x, None, delta, A[None], B, C, h0, None, None, reverse=reverse)
+    return _gpu_scan(x, delta, A[None], B, C, h0, None, reverse)
 
 
 def gated_scan(
@@ -76,16 +80,18 @@ def gated_scan(
     )
     if A.shape[0] > 2:
         raise ValueError(f"A must hold one or two directions, not {A.shape[0]}")
-    # The step sizes and the gate stay outside the kernels, which are bound by their exponentials;
-    # torch.compile fuses each into one pass.
-    delta = F.softplus(delta_logits.float())
-    if tau is not None:
-        delta = delta * (tau.float() / delta.sum(1, keepdim=True).clamp_min(_SMALLEST_TOTAL))
-    y, h_last = _scan(x, delta, A, B, C, h0, skip, False, backend)
+    chosen, inputs = resolve(backend, x), (x, gate, delta_logits, A, B, C, h0, skip, tau)
+    if chosen == "torch":
+        return naive.gated_scan(*inputs)
+    if chosen == "numba":
+        return cpu_operators.scan(*inputs, reverse=False)
+    # The step sizes and the gate stay outside the GPU's kernels, which are bound by their
+    # exponentials; torch.compile fuses each into one pass.
+    y, h_last = _gpu_scan(x, naive.step_sizes(delta_logits, tau), A, B, C, h0, skip, False)
     return (y * F.silu(gate)).to(x.dtype), h_last
 
 
-def _scan(
+def _gpu_scan(
     x: Tensor,
     delta: Tensor,
     A: Tensor,
@@ -94,7 +100,6 @@ def _scan(
     h0: Tensor | None,
     skip: Tensor | None,
     reverse: bool,
-    backend: str,
 ) -> tuple[Tensor, Tensor]:
     allow_tf32 = x.element_size() == 2 or (x.is_cuda and torch.is_autocast_enabled("cuda"))
     y, h_last, _ = scan(
@@ -106,6 +111,5 @@ def _scan(
         None if skip is None else skip.float().contiguous(),
         reverse,
         allow_tf32,
-        resolve(backend, x),
     )
     return y, h_last

@@ -25,7 +25,7 @@ def forward(
     x = _with_dense_channels(x)
     launch = _Launch(x, A, reverse)
     y, h_last = x.new_empty(x.shape), A.new_empty(len(x), *A.shape[1:])
-    entering = A.new_empty(plan.entering_shape(x, A, "triton"))
+    entering = A.new_empty(plan.entering_shape(x, A))
     if launch.chunked:
         launch.fill_entering(entering, h0, h_last, x, delta, A, BC, adjoint=False)
     scan_forward[launch.grid](
@@ -93,7 +93,7 @@ class _Launch:
         batch, tokens, channels = x.shape
         directions, states, _ = A.shape
         block_states, block_channels = plan.tile_shape(states)
-        length = plan.chunk_length(x, states, "triton")
+        length = plan.chunk_length(x, states)
         self.chunks = plan.ceil_div(tokens, length)
         self.chunked = self.chunks > 1
         self.rows = batch * self.chunks

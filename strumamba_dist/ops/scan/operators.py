@@ -1,4 +1,4 @@
-"""The scan and its gradient as PyTorch operators, for both backends.
+"""The scan and its gradient on a GPU, as PyTorch operators.
 
 x, delta (batch, tokens, channels); A (directions, states, channels), of which the first runs
 backwards if `reverse` and the second the other way; BC (batch, tokens, states, 2); h0 (batch,
@@ -26,16 +26,15 @@ def scan(
     skip: Tensor | None,
     reverse: bool,
     allow_tf32: bool,
-    backend: str,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return y + skip x, the last h, and for the backward pass the h entering each piece."""
-    return implementation("scan", backend, x).forward(x, delta, A, BC, h0, skip, reverse)
+    return implementation("scan", "triton", x).forward(x, delta, A, BC, h0, skip, reverse)
 
 
 @torch.library.register_fake(scan)
 def _(x: Tensor, delta: Tensor, A: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
     h_last = A.new_empty(x.shape[0], *A.shape[1:])
-    return x.new_empty(x.shape), h_last, A.new_empty(entering_shape(x, A, backend=rest[-1]))
+    return x.new_empty(x.shape), h_last, A.new_empty(entering_shape(x, A))
 
 
 @operator
@@ -51,10 +50,9 @@ def scan_backward(
     skip: Tensor | None,
     reverse: bool,
     allow_tf32: bool,
-    backend: str,
 ) -> list[Tensor]:
     """Return the gradients of the tensors that are present; BC's is (batch, tokens, 2, states)."""
-    gradients = implementation("scan", backend, x).backward(
+    gradients = implementation("scan", "triton", x).backward(
         dy, dh_last.contiguous(), entering, x, delta, A, BC, h0, skip, reverse, allow_tf32
     )
     return [gradient for gradient in gradients if gradient is not None]
@@ -80,7 +78,7 @@ def _differentiate(ctx: Any, dy: Tensor | None, dh_last: Tensor | None, _: None)
     dh_last = A.new_zeros(x.shape[0], *A.shape[1:]) if dh_last is None else dh_last
     dx, d_delta, dA, dBC, *optional = scan_backward(dy, dh_last, entering, *inputs, *ctx.options)
     dh0, d_skip = (None if tensor is None else optional.pop(0) for tensor in inputs[4:])
-    return dx, d_delta, dA, dBC.mT, dh0, d_skip, None, None, None
+    return dx, d_delta, dA, dBC.mT, dh0, d_skip, None, None
 
 
 torch.library.register_autograd(scan, _differentiate, setup_context=_save)

@@ -3,18 +3,19 @@
 import torch
 from torch import Tensor
 
-# Rounding in a product of decays, and in the backward pass's running sums, grows with these.
+# Rounding in a product of decays, and in the backward pass's running sums, grows with this.
 LONGEST_KERNEL_CHUNK = 512
-LONGEST_REFERENCE_CHUNK = 128
 # Beyond these, more chunks only lengthen the sequential scan that joins them.
 SHORTEST_CHUNK = 16
 MOST_CHUNKS_TO_FILL = 256
-# The reference saves h this often, so that its backward pass recomputes inside the cache.
-SEGMENT = 16
 # Three warps on each of a multiprocessor's four schedulers fit if each thread keeps to 168.
 RESIDENT_WARPS = 12
 REGISTERS = 168
 H100_MULTIPROCESSORS = 132
+
+# A CPU saves h this often, so that its backward pass recomputes inside the first-level cache.
+CPU_CHUNK = 32
+CPU_TASK_CHANNELS = 96
 
 
 def tile_shape(states: int) -> tuple[int, int]:
@@ -22,11 +23,9 @@ def tile_shape(states: int) -> tuple[int, int]:
     return (16, 64) if states <= 16 else (1 << (int(states) - 1).bit_length(), 32)
 
 
-def chunk_length(x: Tensor, states: int, backend: str) -> int:
+def chunk_length(x: Tensor, states: int) -> int:
     """Return the tokens in a chunk of x (batch, tokens, channels); the last may have fewer."""
     batch, tokens, channels = x.shape
-    if backend == "torch":
-        return ceil_div(tokens, ceil_div(tokens, LONGEST_REFERENCE_CHUNK))
     programs = batch * ceil_div(channels, tile_shape(states)[1])
     capacity = RESIDENT_WARPS * _multiprocessors(x)
     to_fill = min(capacity // programs, tokens // SHORTEST_CHUNK, MOST_CHUNKS_TO_FILL)
@@ -35,16 +34,10 @@ def chunk_length(x: Tensor, states: int, backend: str) -> int:
     return ceil_div(tokens, chunks)
 
 
-def entering_shape(x: Tensor, A: Tensor, backend: str) -> tuple[int, ...]:
-    """Return the shape of the saved states, (batch, pieces, *A.shape).
-
-    The reference saves one per segment of each chunk, and the kernels one per chunk if several.
-    """
+def entering_shape(x: Tensor, A: Tensor) -> tuple[int, ...]:
+    """Return the shape of the saved states, (batch, chunks, *A.shape): none for a single chunk."""
     batch, tokens, _ = x.shape
-    length = chunk_length(x, A.shape[1], backend)
-    chunks = ceil_div(tokens, length)
-    if backend == "torch":
-        return (batch, chunks * ceil_div(length, SEGMENT), *A.shape)
+    chunks = ceil_div(tokens, chunk_length(x, A.shape[1]))
     return (batch, chunks if chunks > 1 else 0, *A.shape)
 
 

@@ -1,7 +1,10 @@
-"""Spatial buckets of equal size: the leaves of a k-d tree, built with sorts and no host waits."""
+"""Spatial buckets of equal size: the leaves of a k-d tree."""
 
 import torch
 from torch import Tensor
+
+from strumamba_dist.ops.backend import layer
+from strumamba_dist.ops.buckets import naive
 
 
 def kd_buckets(points: Tensor, levels: int) -> tuple[Tensor, Tensor]:
@@ -12,14 +15,10 @@ def kd_buckets(points: Tensor, levels: int) -> tuple[Tensor, Tensor]:
     """
     batch, n, _ = points.shape
     members = torch.arange(n + -n % 2**levels, device=points.device)
-    points = points[:, members % n]
+    points = points.index_select(1, members % n)
     members = members.expand(batch, -1)
+    sort_parts = (layer("buckets", points) or naive).sort_parts
     for level in range(levels):
-        points, members = (t.reshape(batch << level, -1, *t.shape[2:]) for t in (points, members))
-        planes = points.mT.contiguous()
-        longest = (planes.amax(2) - planes.amin(2)).argmax(1)
-        along = planes.gather(1, longest[:, None, None].expand(-1, 1, planes.shape[2]))
-        order = along[:, 0].argsort(dim=1, stable=True)
-        members = members.gather(1, order)
-        points = points.gather(1, order[..., None].expand(-1, -1, 3))
+        parts = (t.reshape(batch << level, -1, *t.shape[2:]) for t in (members, points))
+        members, points = sort_parts(*parts)
     return members.reshape(batch, 2**levels, -1), points.reshape(batch, 2**levels, -1, 3)

@@ -1,0 +1,66 @@
+"""The channel map on a CPU, in one pass over memory."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from strumamba_dist.ops.registry import as_matrix, as_rows
+from strumamba_dist.ops.simd.functions import sigmoid, silu_and_slope
+from strumamba_dist.ops.simd.launch import Kernel
+from strumamba_dist.ops.simd.memory import Rows, load, offset, read, store, write
+from strumamba_dist.ops.simd.vectors import fma, full
+
+_LANES, _TASK_ROWS = 32, 64
+
+
+class _ChannelMap(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+        inputs = as_matrix(x), as_rows(scale), as_rows(bias)
+        ctx.save_for_backward(*inputs)
+        y = x.new_empty(x.shape)
+        _forward(-(-len(inputs[0]) // _TASK_ROWS), *inputs, as_matrix(y))
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, ...]:
+        x, scale, bias = ctx.saved_tensors
+        tasks, channels = -(-len(x) // _TASK_ROWS), x.shape[1]
+        dx, parts = x.new_empty(dy.shape), x.new_empty(tasks, 2, channels, dtype=torch.float32)
+        scratch = 2 * (channels + _LANES)
+        _backward(tasks, x, scale, bias, as_matrix(dy), as_matrix(dx), parts, scratch=scratch)
+        return dx, *parts.sum(0)
+
+
+channel_map = _ChannelMap.apply
+
+
+@Kernel
+def _forward(task, scratch, x: Rows, scale: Rows, bias: Rows, y: Rows):
+    for row in range(task * _TASK_ROWS, min((task + 1) * _TASK_ROWS, x.rows)):
+        for c in range(0, x.columns, _LANES):
+            factor, shift = read(scale, 0, 0, c, _LANES), read(bias, 0, 0, c, _LANES)
+            mapped = fma(read(x, 0, row, c, _LANES), factor, shift)
+            write(y, 0, row, c, mapped * sigmoid(mapped))
+
+
+@Kernel
+def _backward(task, d_scale, x: Rows, scale: Rows, bias: Rows, dy: Rows, dx: Rows, parts: Rows):
+    pitch = x.columns + -x.columns % _LANES
+    d_bias = offset(d_scale, pitch)
+    for c in range(0, 2 * pitch, _LANES):
+        store(d_scale, c, full(0, _LANES))
+    for row in range(task * _TASK_ROWS, min((task + 1) * _TASK_ROWS, x.rows)):
+        for c in range(0, x.columns, _LANES):
+            value, factor = read(x, 0, row, c, _LANES), read(scale, 0, 0, c, _LANES)
+            _, slope = silu_and_slope(fma(value, factor, read(bias, 0, 0, c, _LANES)))
+            d_mapped = read(dy, 0, row, c, _LANES) * slope
+            write(dx, 0, row, c, d_mapped * factor)
+            store(d_scale, c, fma(d_mapped, value, load(d_scale, c, _LANES)))
+            store(d_bias, c, d_mapped + load(d_bias, c, _LANES))
+    for c in range(0, x.columns, _LANES):
+        write(parts, task, 0, c, load(d_scale, c, _LANES))
+        write(parts, task, 1, c, load(d_bias, c, _LANES))

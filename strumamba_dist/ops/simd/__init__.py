@@ -1,0 +1,1 @@
+"""What the CPU kernels are written in: Numba, with explicit vectors and PyTorch's threads."""

@@ -1,0 +1,77 @@
+"""Functions of vectors, to about 5e-7 of the result. A NaN stays a NaN."""
+
+import math
+
+from strumamba_dist.ops.simd.memory import load
+from strumamba_dist.ops.simd.vectors import (
+    at_least,
+    at_most,
+    fma,
+    inlined,
+    pair_sums,
+    shifted_to_exponent,
+    where,
+)
+
+LOG2_E = math.log2(math.e)
+# Adding this rounds to a whole number, and leaves its exponent field in the lowest bits.
+_ROUNDER = 1.5 * 2**23 + 127
+
+
+@inlined
+def _power_of_two(z):
+    """(s, f, p) with 2**z = s + s f p. The polynomial is Chebyshev's fit on [-0.5, 0.5]."""
+    rounded = z + _ROUNDER
+    f = z - (rounded - _ROUNDER)
+    p = fma(fma(f, 0.00133813025, 0.00966636852), f, 0.0555038101)
+    return shifted_to_exponent(rounded), f, fma(fma(p, f, 0.240223490), f, 0.693147181)
+
+
+@inlined
+def exp2_minus_one(z):
+    """Accurate however small z is. It must be under 127."""
+    s, f, p = _power_of_two(at_least(z, -60))
+    return fma(s * f, p, s - 1)
+
+
+@inlined
+def exp(x):
+    """Zero below about -87."""
+    s, f, p = _power_of_two(at_most(at_least(x * LOG2_E, -127), 126))
+    return fma(s * f, p, s)
+
+
+@inlined
+def sigmoid(x):
+    # Not a denormal, which is slow, and exactly zero for padding.
+    return where(x < -80, 0, 1 / (1 + exp(0 - x)))
+
+
+@inlined
+def silu_and_slope(x):
+    s = sigmoid(x)
+    value = x * s
+    return value, fma(value, 1 - s, s)
+
+
+@inlined
+def softplus(x):
+    w = exp(at_most(x, 0 - x))
+    # log(1 + w) = 2 atanh(s), with s at most a third.
+    s = w / (2 + w)
+    q = s * s
+    p = fma(fma(fma(q, 0.342036194, 0.395931857), q, 0.666758487), q, 1.99999968)
+    return fma(s, p, at_least(x, 0))
+
+
+@inlined
+def _four_totals(vectors, at):
+    first = pair_sums(load(vectors, at, 16), load(vectors, at + 16, 16))
+    return pair_sums(first, pair_sums(load(vectors, at + 32, 16), load(vectors, at + 48, 16)))
+
+
+@inlined
+def sixteen_totals(vectors):
+    """Lane i is the total of the ith vector of 16 lanes in memory, whatever the others hold."""
+    low = pair_sums(_four_totals(vectors, 0), _four_totals(vectors, 64))
+    return pair_sums(low, pair_sums(_four_totals(vectors, 128), _four_totals(vectors, 192)))
