@@ -28,9 +28,10 @@ NEEDS = (
     *("pytest", "pytest-xdist", "hypothesis"),
     *("deepspeed", "pydantic", "loky", "webdataset"),
 )
+_CPU_ONLY = ("compiled_kernels", "cpu_kernels", "layers")
 # Each group's paths, and its share of the cores.
 TESTS = {
-    "ops": (["tests/ops", "--ignore=tests/ops/test_compiled_kernels.py"], 1 / 4),
+    "ops": (["tests/ops", *(f"--ignore=tests/ops/test_{name}.py" for name in _CPU_ONLY)], 1 / 4),
     "checks": (["tests/checks", "tests/bench/test_ops_bench.py"], 1 / 8),
     "engine": (
         [
