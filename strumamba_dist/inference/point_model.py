@@ -61,7 +61,7 @@ class PointModel:
 
     @property
     def device(self) -> torch.device:
-        return next(self.encoder.parameters()).device
+        return self.encoder.stack.token_norm.weight.device
 
     @cached_property
     def _lowered_encoder(self) -> Encoder:

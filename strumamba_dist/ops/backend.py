@@ -58,14 +58,14 @@ def implementation(op: str, backend: str, tensor: torch.Tensor) -> ModuleType:
                 f"backend='triton' needs CUDA tensors, not {tensor.device.type} ones "
                 "(TRITON_INTERPRET=1 runs the kernels on a CPU, slowly)"
             )
-    return importlib.import_module(f"{__package__}.{op}.{_FORMS[backend]}")
+    return _module(op, backend)
 
 
 def layer(op: str, tensor: torch.Tensor) -> ModuleType | None:
     """The CPU kernel's module of an op with no GPU kernel, or None where its definition runs."""
     if not tensor.is_cpu or _default not in ("auto", "numba") or _is_traced():
         return None
-    return _cpu_module(op) if tensor.dtype in _KERNEL_TYPES else None
+    return _module(op, "numba") if tensor.dtype in _KERNEL_TYPES else None
 
 
 def _is_traced() -> bool:
@@ -79,8 +79,8 @@ def _is_traced() -> bool:
 
 
 @cache
-def _cpu_module(op: str) -> ModuleType:
-    return importlib.import_module(f"{__package__}.{op}.cpu")
+def _module(op: str, backend: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{op}.{_FORMS[backend]}")
 
 
 def _check_name(backend: str) -> None:

@@ -1,17 +1,16 @@
 """What all the CPU kernels share: threads, and their cache on disk."""
 
+import os
 import shutil
-import sys
-from pathlib import Path
+from functools import partial
 
 import pytest
 import torch
 
-import strumamba_dist
 from strumamba_dist import ops
 from tests.ops.support import gated_inputs, needs_cpu, randn, with_gradients
 from tests.ops.test_layers import cases
-from tests.support import finish, start
+from tests.support import CHECKOUT, finish, start
 
 pytestmark = needs_cpu
 
@@ -60,32 +59,31 @@ def test_a_sequences_scan_does_not_depend_on_its_batch():
         assert torch.equal(together[2:], alone)
 
 
-@pytest.fixture
-def read_only_install(tmp_path):
-    """Runs the sample. Files stand where the cache's folders would go, which stops even root."""
-    package = tmp_path / "strumamba_dist"
-    ignored = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(Path(strumamba_dist.__file__).parent, package, ignore=ignored)
-    for folder in [path for path in package.rglob("*") if path.is_dir()]:
-        (folder / "__pycache__").touch()
-
-    def run(home, ranks=1):
-        variables = {"HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": "", "PATH": ""}
-        processes = [start(cwd=tmp_path, program=("-c", SAMPLE), **variables) for _ in range(ranks)]
-        return sorted(finish(process)[1].strip() for process in processes)
-
-    return package, run
+def sample(cache, ranks=1, cwd=CHECKOUT, **variables):
+    """With no C compiler to be found."""
+    variables |= {"STRUMAMBA_CACHE": cache, "PATH": ""}
+    processes = [start(cwd=cwd, program=("-c", SAMPLE), **variables) for _ in range(ranks)]
+    return sorted(finish(process)[1].strip() for process in processes)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's cache folder")
-def test_ranks_compile_once_between_them_and_again_after_an_upgrade(read_only_install, tmp_path):
-    package, run = read_only_install
-    assert run(tmp_path / "home", ranks=3) == [LOADED, LOADED, COMPILED]
+def test_ranks_compile_once_between_them_and_again_after_damage_or_an_upgrade(tmp_path):
+    cache = tmp_path / "cache"
+    package = shutil.copytree(CHECKOUT / "strumamba_dist", tmp_path / "strumamba_dist")
+    installed = {path for path in package.rglob("*") if path.is_file()}
+    run = partial(sample, cache, cwd=tmp_path, PYTHONDONTWRITEBYTECODE=1)
+    assert run(ranks=3) == [LOADED, LOADED, COMPILED]
+    assert {path for path in package.rglob("*") if path.is_file()} == installed
+
+    (kept,) = (path for path in cache.glob("kernels/*") if path.suffix != ".lock")
+    kept.write_bytes(kept.read_bytes()[:1000])
+    assert run() == [COMPILED]
     with (package / "ops" / "simd" / "points.py").open("a") as source:
-        source.write("# A change to a file that Numba does not watch.\n")
-    assert run(tmp_path / "home") == [COMPILED]
+        source.write("# A change outside the kernel's own file.\n")
+    assert run() == [COMPILED]
 
 
-def test_kernels_run_with_nowhere_to_write(read_only_install, tmp_path):
-    (tmp_path / "file").touch()
-    assert read_only_install[1](tmp_path / "file") == [COMPILED]
+def test_a_kernel_runs_with_nowhere_to_write_and_on_the_plainest_processor(tmp_path):
+    # Files stand where the folders would go, which stops even root.
+    for name in ("cache", f"strumamba-{os.getuid()}"):
+        (tmp_path / name).touch()
+    assert sample(tmp_path / "cache", TMPDIR=tmp_path, NUMBA_CPU_NAME="generic") == [COMPILED]

@@ -1,33 +1,27 @@
-"""Compile a kernel at its first use, keep it on disk, and run its tasks on PyTorch's threads."""
+"""Compile a kernel at its first use, and run its tasks on PyTorch's threads."""
 
 import ctypes
-import hashlib
 import inspect
 import itertools
-import threading
 from array import array
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
 from functools import cache, cached_property
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 import torch
-from filelock import FileLock
-from numba import njit, types
+from numba import types
 
+from strumamba_dist.ops.simd.machine_code import address_of
 from strumamba_dist.ops.simd.memory import Floats, Indices, Rows
-from strumamba_dist.ops.simd.vectors import INT64, OPTIONS, inlined, operation
+from strumamba_dist.ops.simd.vectors import INT64, inlined, operation
 
 # A call is an array of words: these four, then the operands.
 _NEXT_TASK, _TASKS, _NEXT_SCRATCH, _SCRATCH_BYTES = range(4)
 _HEADER = 4
-_CALL = types.void(types.CPointer(types.int64))
 _DTYPES = {Floats: torch.float32, Indices: torch.int64}
 _ITEM_BYTES = {torch.float32: 4, torch.bfloat16: 2}
 _ABSENT = (0, 4, 0, 0, 0, 0, 0)
-_compiling = threading.Lock()
 
 
 class Kernel:
@@ -43,7 +37,9 @@ class Kernel:
         """Run tasks 0 to `tasks` - 1. Each thread has `scratch` floats, not cleared."""
         threads = min(torch.get_num_threads(), tasks)
         scratch += -scratch % 16  # threads share no cache line
-        memory = torch.empty(threads * scratch, dtype=torch.float32) if scratch else None
+        memory = (
+            torch.empty(threads * scratch, dtype=torch.float32, device="cpu") if scratch else None
+        )
         words = [0, tasks, 0 if memory is None else memory.data_ptr(), 4 * scratch]
         for kind, operand in zip(self._kinds, operands, strict=True):
             if kind is Rows:
@@ -62,22 +58,18 @@ class Kernel:
 
     @cached_property
     def _compiled(self) -> Any:
-        names = {"body": inlined(self._body), "operands": _unpacker(self._kinds)}
-        work = FunctionType(_work.__code__, globals() | names)
-        # Numba names the cache's files so, and notices changes only to this one source file.
-        op = self._body.__module__.split(".")[-2]
-        work.__qualname__ = f"{op}.{self._body.__name__}.{_sources_digest()}"
-        dispatcher = njit(**OPTIONS)(work)
-        with _compiling, ExitStack() as stack:
-            # With no folder to write to, each process compiles for itself.
-            with suppress(RuntimeError, OSError):
-                dispatcher.enable_caching()
-                # Ranks that start together wait for one of them to compile.
-                lock = Path(dispatcher.stats.cache_path, f"{work.__qualname__}.lock")
-                stack.enter_context(FileLock(lock))
-            dispatcher.compile(_CALL)
-        self._result = result = dispatcher.overloads[_CALL.args]  # it owns the machine code
-        address = result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+        body, operands = inlined(self._body), _unpacker(self._kinds)
+
+        def work(call):
+            scratch = _as_floats(_take(call, _NEXT_SCRATCH, call[_SCRATCH_BYTES]))
+            task = _take(call, _NEXT_TASK, 1)
+            while task < call[_TASKS]:
+                body(*operands(task, scratch, call))
+                task = _take(call, _NEXT_TASK, 1)
+
+        op = Path(inspect.getfile(self._body)).parent
+        sources = [*op.glob("*.py"), *Path(__file__).parent.glob("*.py")]
+        address = address_of(f"{op.name}.{self._body.__name__}", sources, work)
         return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
 
 
@@ -93,15 +85,6 @@ def _describe(tensor: torch.Tensor) -> tuple[int, ...]:
         return *start, 0, strides[0], 1, *shape
     (columns,) = shape
     return *start, 0, 0, 1, 1, columns
-
-
-def _work(call):
-    """What each thread runs. `body` and `operands` are the kernel's own."""
-    scratch = _as_floats(_take(call, _NEXT_SCRATCH, call[_SCRATCH_BYTES]))
-    task = _take(call, _NEXT_TASK, 1)
-    while task < call[_TASKS]:
-        body(*operands(task, scratch, call))  # type: ignore[name-defined] # noqa: F821
-        task = _take(call, _NEXT_TASK, 1)
 
 
 @operation
@@ -152,13 +135,6 @@ def _unpacker(kinds: list) -> Any:
         return members(task, scratch, call), generate
 
     return operands
-
-
-@cache
-def _sources_digest() -> str:
-    ops = Path(__file__).parents[1]
-    sources = sorted([*ops.glob("simd/*.py"), *ops.glob("*/cpu*.py")])
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 
 @cache

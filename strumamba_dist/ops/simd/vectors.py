@@ -18,8 +18,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 FLOAT, INT32, INT64, BIT = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.IntType(1)
 
 # Kernels allocate nothing, and a division by zero gives what it gives in PyTorch.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True}
-inlined: Callable[..., Any] = partial(njit, forceinline=True, no_cfunc_wrapper=True, **OPTIONS)
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "forceinline": True}
+_NOT_CALLED_FROM_PYTHON: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+inlined: Callable[..., Any] = partial(njit, **_OPTIONS, **_NOT_CALLED_FROM_PYTHON)
 operation: Callable[..., Any] = intrinsic(prefer_literal=True)
 
 
