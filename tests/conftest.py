@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 
 from strumamba_dist import storage
+from strumamba_dist.caches import cache_folder
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -68,7 +69,9 @@ def tracking_store(tmp_path_factory):
 
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
-    """No first-run check has passed yet."""
+    """No first-run check has passed yet. The CPU's kernels stay compiled."""
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache" / "kernels").symlink_to(cache_folder("kernels"))
     monkeypatch.setenv("STRUMAMBA_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 

@@ -66,14 +66,14 @@ def test_load_checks_until_the_kernels_have_passed(empty_cache, monkeypatch, tmp
         load(faulty=True)
 
 
-def test_a_faulty_kernel_stops_a_job_until_its_advice_is_followed(shapes, tmp_path):
+def test_a_faulty_kernel_stops_a_job_until_its_advice_is_followed(empty_cache, shapes, tmp_path):
     script = (
         "from strumamba_dist.cli import run; from strumamba_dist.ops.scan import gpu;"
         "right = gpu.forward; gpu.forward = lambda x, *rest: right(1.1 * x, *rest); run()"
     )
     job = ["pretrain", "tiny", f"data={shapes}", *MICRO, "steps=1", "probe.samples=0"]
     job += ["launcher=process", "compile=false", "tracking.patience=0", f"device={DEVICE.type}"]
-    options = {"program": ("-c", script), "cwd": tmp_path, "STRUMAMBA_CACHE": tmp_path / "cache"}
+    options = {"program": ("-c", script), "cwd": tmp_path, "STRUMAMBA_CACHE": empty_cache}
     status, output = finish(start(*job, "kernels=triton", **options))
     assert status and "the scan kernel differs" in output and "Traceback" not in output
     assert "kernels=torch" in output
