@@ -32,8 +32,10 @@ from strumamba_dist.ops.processor import supports_bfloat16
 
 MOST_TOKENS = 65_536
 
-# A batch holds about this many tokens: what fills a GPU, and what stays in a CPU's cache.
-_GPU_BATCH_TOKENS, _CPU_BATCH_TOKENS = 32_768, 1_024
+# A batch holds about this many tokens: what fills a GPU, and what hides Python's work on a CPU.
+_GPU_BATCH_TOKENS, _CPU_BATCH_TOKENS = 32_768, 4_096
+# A wide model's batch is smaller, so that it stays in a CPU's cache.
+_CPU_BATCH_FEATURES = 1_024 * 384
 _LABELLED_AT_ONCE = 32_768
 _VOTE_SCALES = (0.8, 1.25)
 
@@ -251,8 +253,8 @@ class PointModel:
         return self.encoder.tokenize(points, tokens)
 
     def _batch_size(self, tokens: int) -> int:
-        on_gpu = self.device.type == "cuda"
-        return max(1, (_GPU_BATCH_TOKENS if on_gpu else _CPU_BATCH_TOKENS) // tokens)
+        on_cpu = min(_CPU_BATCH_TOKENS, _CPU_BATCH_FEATURES // self.card.encoder.width)
+        return max(1, (_GPU_BATCH_TOKENS if self.device.type == "cuda" else on_cpu) // tokens)
 
     def _batches(
         self, clouds: Iterable[ArrayLike], up_axis: Axis, tokens: int

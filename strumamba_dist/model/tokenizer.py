@@ -13,9 +13,7 @@ from strumamba_dist.model.layers import LayerNorm, Linear
 from strumamba_dist.ops import farthest_points, nearest_neighbours
 from strumamba_dist.ops.gather import take
 from strumamba_dist.ops.linear import linear
-from strumamba_dist.ops.norm import norm_and_relu
-from strumamba_dist.ops.pieces import by_token_pieces
-from strumamba_dist.ops.pooled_linear import pooled_linear
+from strumamba_dist.ops.patch_features import PointNetWeights, patch_features
 
 
 class Patches(NamedTuple):
@@ -102,16 +100,12 @@ class PatchEmbedder(FusedRegion):
         """(batch, tokens, patch_points, 3) -> (batch, tokens, width), float32."""
         first, first_norm, _, widen = cast(Any, self.local)
         second_norm, _, last = cast(Any, self.output)
-        # `widen` and `from_point` are both linear, and as one matrix they do half the arithmetic.
-        joined_weight = linear(self.from_point.weight, widen.weight.T)
-        joined_bias = self.from_point(widen.bias)
-
-        def embed(piece: Tensor) -> Tensor:
-            narrow = first(piece / self.patch_radius)
-            narrow = norm_and_relu(narrow, None, first_norm.weight, first_norm.bias)
-            shared = self.from_pooled(pooled_linear(narrow, widen.weight, widen.bias)) + joined_bias
-            own = linear(narrow, joined_weight)
-            wide = norm_and_relu(own, shared[:, :, None], second_norm.weight, second_norm.bias)
-            return pooled_linear(wide, last.weight, last.bias).float()
-
-        return by_token_pieces(embed, offsets, offsets.shape[2] * self.from_point.out_features)
+        weights = PointNetWeights(
+            *(first.weight, first.bias, first_norm.weight, first_norm.bias),
+            *(widen.weight, widen.bias, self.from_pooled.weight),
+            self.from_pooled.bias + self.from_point(widen.bias),
+            # `widen` and `from_point` are both linear, and as one matrix do half the arithmetic.
+            linear(self.from_point.weight, widen.weight.T),
+            *(second_norm.weight, second_norm.bias, last.weight, last.bias),
+        )
+        return patch_features(offsets / self.patch_radius, weights)

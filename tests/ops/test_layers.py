@@ -14,6 +14,7 @@ from strumamba_dist.ops.linear import linear
 from strumamba_dist.ops.neighbour_mean import neighbour_mean
 from strumamba_dist.ops.norm import add_and_norm, layer_norm, norm_and_relu
 from strumamba_dist.ops.offset_terms import offset_terms
+from strumamba_dist.ops.patch_features import PointNetWeights, patch_features
 from strumamba_dist.ops.pooled_linear import pooled_linear
 from tests.ops.support import assert_near, with_gradients
 
@@ -101,3 +102,20 @@ def test_buckets_break_ties_as_their_definition_does(n, levels, cells):
     with use_backend("torch"):
         want = kd_buckets(points, levels)
     torch.testing.assert_close(kd_buckets(points, levels), want, rtol=0, atol=0)
+
+
+def point_net(n, width):
+    shapes = [(n, 3), n, n, n, (2 * n, n), 2 * n, (4 * n, 2 * n), 4 * n, (4 * n, n), 4 * n, 4 * n]
+    return PointNetWeights(*map(randn, [*shapes, (width, 4 * n), width]))
+
+
+@settings(max_examples=30)
+@given(n=st.integers(2, 40), width=st.integers(1, 100), points=st.integers(1, 70))
+@torch.no_grad()
+def test_the_fused_point_net_matches_its_definition_and_keeps_a_nan(n, width, points):
+    torch.manual_seed(0)
+    offsets, weights = randn(2, 5, points, 3), point_net(n, width)
+    want = patch_features(offsets.double(), PointNetWeights(*map(torch.Tensor.double, weights)))
+    assert_near({"features": patch_features(offsets, weights)}, {"features": want}, 1e-4)
+    offsets[1, 3, points // 2, 1] = torch.nan
+    assert patch_features(offsets, weights).isnan().any(2).nonzero().tolist() == [[1, 3]]

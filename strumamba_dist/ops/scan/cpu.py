@@ -12,6 +12,7 @@ from strumamba_dist.ops.scan.plan import CPU_TASK_CHANNELS as TASK_CHANNELS
 from strumamba_dist.ops.simd.functions import (
     LOG2_E,
     exp2_minus_one,
+    folded,
     sigmoid,
     silu_and_slope,
     sixteen_totals,
@@ -22,7 +23,6 @@ from strumamba_dist.ops.simd.memory import Floats, Rows, load, offset, read, sto
 from strumamba_dist.ops.simd.vectors import (
     at_least,
     fma,
-    folded,
     full,
     inlined,
     stay_apart,

@@ -1,15 +1,17 @@
 """Functions of vectors, to about 5e-7 of the result. A NaN stays a NaN."""
 
 import math
+import operator
 
 from strumamba_dist.ops.simd.memory import load
 from strumamba_dist.ops.simd.vectors import (
     at_least,
     at_most,
     fma,
+    halves,
     inlined,
-    pair_sums,
     shifted_to_exponent,
+    unzipped,
     where,
 )
 
@@ -65,13 +67,31 @@ def softplus(x):
 
 
 @inlined
-def _four_totals(vectors, at):
-    first = pair_sums(load(vectors, at, 16), load(vectors, at + 16, 16))
-    return pair_sums(first, pair_sums(load(vectors, at + 32, 16), load(vectors, at + 48, 16)))
+def folded(vector):
+    """The sum of the two halves: half as many lanes."""
+    low, high = halves(vector)
+    return low + high
 
 
-@inlined
-def sixteen_totals(vectors):
-    """Lane i is the total of the ith vector of 16 lanes in memory, whatever the others hold."""
-    low = pair_sums(_four_totals(vectors, 0), _four_totals(vectors, 64))
-    return pair_sums(low, pair_sums(_four_totals(vectors, 128), _four_totals(vectors, 192)))
+def _across_sixteen(combine):
+    """Lane i of the result combines the ith vector of 16 lanes in memory, and no other."""
+
+    @inlined
+    def pair(first, second):
+        even, odd = unzipped(first, second)
+        return combine(even, odd)
+
+    @inlined
+    def four(vectors, at):
+        low = pair(load(vectors, at, 16), load(vectors, at + 16, 16))
+        return pair(low, pair(load(vectors, at + 32, 16), load(vectors, at + 48, 16)))
+
+    @inlined
+    def sixteen(vectors):
+        low = pair(four(vectors, 0), four(vectors, 64))
+        return pair(low, pair(four(vectors, 128), four(vectors, 192)))
+
+    return sixteen
+
+
+sixteen_totals, sixteen_maxima = _across_sixteen(operator.add), _across_sixteen(at_least)

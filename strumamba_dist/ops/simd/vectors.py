@@ -197,21 +197,27 @@ largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered("
 
 
 @operation
-def folded(_, vector):
-    """The sum of the two halves: half as many lanes."""
-    emit = _lanewise(lambda builder, value: builder.fadd(*_halves(builder, value)))
-    return Vector(vector.lanes // 2)(vector), emit
+def halves(_, vector):
+    pair = types.UniTuple(Vector(vector.lanes // 2), 2)
+
+    def generate(context, builder, signature, values):
+        return context.make_tuple(builder, pair, _halves(builder, *values))
+
+    return pair(vector), generate
 
 
 @operation
-def pair_sums(_, first, second):
-    """The sums of neighbouring lanes: those of `first`, then those of `second`."""
+def unzipped(_, first, second):
+    """The even lanes of `first` and then `second`; and their odd lanes."""
+    pair = types.UniTuple(first, 2)
 
-    def emit(builder, a, b):
-        even, odd = (_shuffled(builder, a, b, range(at, 2 * first.lanes, 2)) for at in (0, 1))
-        return builder.fadd(even, odd)
+    def generate(context, builder, signature, values):
+        parts = [
+            _shuffled(builder, values[0], values[1], range(at, 2 * first.lanes, 2)) for at in (0, 1)
+        ]
+        return context.make_tuple(builder, pair, parts)
 
-    return first(first, second), _lanewise(emit)
+    return pair(first, second), generate
 
 
 @operation
