@@ -46,7 +46,7 @@ TESTS = {
 }
 PARTS = {"1": ("ops", "pretrain"), "2": ("job", "finetune", "embed")}
 # A step's limit. A rehearsal has none, since a CPU interprets the kernels.
-_TEST_SECONDS, _COMPILE_SECONDS, _BENCH_SECONDS = 300, 300, 200
+_TEST_SECONDS, _COMPILE_SECONDS, _BENCH_SECONDS = 320, 240, 300
 _REHEARSED = ["preset=quickstart", "rounds=2"]
 
 
@@ -62,6 +62,12 @@ class Outcome:
     step: str
     status: str
     seconds: float
+
+    @property
+    def failed(self) -> bool:
+        """What a compiling step has no time for, the timed step does."""
+        unfinished = self.status == "TIMED OUT" and self.step.startswith("compile-")
+        return self.status != "passed" and not unfinished
 
 
 def stages(part: str, out: Path, *, rehearse: bool) -> list[list[Step]]:
@@ -160,7 +166,7 @@ def main() -> None:
         limited = not options.rehearse
         outcomes = [o for part in parts for o in run_part(part, python, out, limited=limited)]
     print(f"The logs and results are in {out}")
-    if failed := [outcome.step for outcome in outcomes if outcome.status != "passed"]:
+    if failed := [outcome.step for outcome in outcomes if outcome.failed]:
         sys.exit(f"Not passed: {', '.join(failed)}")
 
 

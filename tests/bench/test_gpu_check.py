@@ -44,7 +44,8 @@ def test_a_step_that_fails_or_hangs_does_not_stop_the_next(gpu_check, tmp_path):
         [gpu_check.Step(name, ["-c", script], 0.1 if name == "hangs" else 60)]
         for name, script in scripts.items()
     ]
-    gpu_check.run_part(part, sys.executable, tmp_path, limited=True)
+    outcomes = gpu_check.run_part(part, sys.executable, tmp_path, limited=True)
+    assert [outcome.failed for outcome in outcomes] == [True, True, False]
     statuses = [json.loads((tmp_path / f"{name}.json").read_text())["status"] for name in scripts]
     assert statuses == ["FAILED", "TIMED OUT", "passed"]
     assert "ZeroDivisionError" in (tmp_path / "fails.log").read_text()
