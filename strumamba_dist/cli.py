@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -192,6 +193,8 @@ def run(command: str | None = None) -> None:
     """Run the command line; `command` fixes the subcommand, for the scripts in launch/."""
     arguments = [command, *sys.argv[1:]] if command else sys.argv[1:]
     atexit.register(gc.freeze)  # or Python searches every library for garbage as it exits
+    # By default idle OpenMP threads spin for milliseconds, which cripples a job on a busy machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     try:
         app(args=arguments, prog_name="strumamba")
     except (UserError, OSError) as error:

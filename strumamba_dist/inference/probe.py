@@ -1,15 +1,17 @@
 """The linear probe: a linear SVM on an encoder's frozen embeddings."""
 
-import warnings
 from functools import partial
 
 import numpy as np
+import torch
+from torch.nn import functional
 
 from strumamba_dist.data.samples import Samples
 from strumamba_dist.inference.names import renumbered
 from strumamba_dist.inference.point_model import PointModel
 from strumamba_dist.inference.scoring import Scores, class_scores
 from strumamba_dist.inference.team import ALONE, Team
+from strumamba_dist.ops.svm import fit_svm
 
 # scikit-learn's C, as in the field's code.
 PENALTY = 0.012
@@ -36,11 +38,16 @@ def linear_probe(
 
 
 def _svm_labels(known: np.ndarray, labels: np.ndarray, unknown: np.ndarray) -> np.ndarray:
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-    from sklearn.svm import LinearSVC
+    classes = np.unique(labels)
+    if len(classes) == 1:
+        return np.full(len(unknown), classes[0])
+    centre, spread = known.mean(0, np.float64), known.std(0, np.float64)
 
-    # The dual solver reaches the same optimum several times sooner at so small a penalty.
-    svm = make_pipeline(StandardScaler(), LinearSVC(C=PENALTY, dual=True, random_state=0))
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of slow convergence
-        return svm.fit(known, labels).predict(unknown)
+    def standardised(rows: np.ndarray) -> torch.Tensor:
+        """With a column of ones, for an intercept that is penalised as in scikit-learn."""
+        scaled = torch.from_numpy((rows - centre) / np.where(spread > 0, spread, 1)).float()
+        return functional.pad(scaled, (0, 1), value=1)
+
+    signs = torch.from_numpy(labels == classes[:, None]) * 2 - 1
+    weights = fit_svm(standardised(known), signs, PENALTY)
+    return classes[(standardised(unknown) @ weights.T).argmax(1).numpy()]

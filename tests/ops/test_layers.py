@@ -16,6 +16,7 @@ from strumamba_dist.ops.norm import add_and_norm, layer_norm, norm_and_relu
 from strumamba_dist.ops.offset_terms import offset_terms
 from strumamba_dist.ops.patch_features import PointNetWeights, patch_features
 from strumamba_dist.ops.pooled_linear import pooled_linear
+from strumamba_dist.ops.svm import fit_svm
 from tests.ops.support import assert_near, with_gradients
 
 randn = torch.randn
@@ -119,3 +120,15 @@ def test_the_fused_point_net_matches_its_definition_and_keeps_a_nan(n, width, po
     assert_near({"features": patch_features(offsets, weights)}, {"features": want}, 1e-4)
     offsets[1, 3, points // 2, 1] = torch.nan
     assert patch_features(offsets, weights).isnan().any(2).nonzero().tolist() == [[1, 3]]
+
+
+@settings(max_examples=20)
+@given(samples=st.integers(3, 400), width=st.integers(1, 70), overlap=st.sampled_from([0.1, 3]))
+def test_the_svm_reaches_scikit_learns_weights(samples, width, overlap):
+    torch.manual_seed(0)
+    labels = torch.arange(samples) % 3
+    features = randn(3, width)[labels] + overlap * randn(samples, width)
+    signs = 2 * (labels == torch.arange(3)[:, None]) - 1
+    with use_backend("torch"):
+        want = fit_svm(features, signs, 0.012)
+    assert_near({"weights": fit_svm(features, signs, 0.012)}, {"weights": want}, 1e-3)
