@@ -32,6 +32,7 @@ _JOBS = [
 _MODELS = {"tiny": 128, "base": 32, "odd": 64}
 CASES = [
     *_JOBS,
+    "step tiny",
     *(
         f"method {name} {model} {count}"
         for name in ("embed", "predict")
@@ -62,6 +63,8 @@ def contenders(case: str, release: Path) -> dict[str, tuple[Path, int, str]]:
     found = {"release": (release, 1, case), "now": (CHECKOUT, 1, case)}
     if case in _JOBS:
         found["bf16=false"] = CHECKOUT, 1, f"{case} bf16=false"
+    if case.startswith("step"):
+        found["transformer"] = release, 1, f"{case} transformer"
     if case in TWO_THREADS:
         found["two threads"] = CHECKOUT, 2, case
     peers = {"sampling": ["fpsample", "fpsample-tree"], "neighbours": ["scipy"]}

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from strumamba_dist.train.journal import Journal
 Work = Callable[[], Any]
 # A short call is repeated for about this long.
 _SAMPLE_SECONDS = 0.3
+_GROUP = ExitStack()
 
 
 def job(command: str, preset: str, steps: str, *keys: str) -> Work:
@@ -45,6 +47,21 @@ def job(command: str, preset: str, steps: str, *keys: str) -> Work:
         return 1 / max(each["clouds_per_second"] for each in warm), warm[-1]["peak_memory_gib"]
 
     return run
+
+
+def step(preset: str, baseline: str = "") -> Work:
+    """A pretraining step under the engine, as `strumamba bench` times it."""
+    from strumamba_dist.jobs.pretrain import PretrainConfig
+    from strumamba_dist.jobs.training import resolve_job
+    from strumamba_dist.jobs.workloads import workload
+    from strumamba_dist.train.group import Placement, process_group
+
+    device = _GROUP.enter_context(process_group(Placement(), 600))
+    from strumamba_dist.train.engine import Engine
+
+    work = workload("", resolve_job(PretrainConfig, preset, ["data=shards", "probe.samples=0"]))
+    engine = Engine(work.task(baseline or None), work.config, device)
+    return partial(engine.step, work.batch(device), 1e-5)
 
 
 def method(name: str, model: str, clouds: str) -> Work:
@@ -120,4 +137,5 @@ def _timed(work: Work) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    serve(*sys.argv[1:])
+    with _GROUP:
+        serve(*sys.argv[1:])

@@ -20,6 +20,7 @@ from strumamba_dist.inference.point_model import PointModel
 from strumamba_dist.model.baselines import Baseline
 from strumamba_dist.model.encoder import pool_tokens
 from strumamba_dist.ops import use_backend
+from strumamba_dist.ops.processor import supports_bfloat16
 from strumamba_dist.tasks.task import Task
 from strumamba_dist.train.engine import Engine
 
@@ -43,7 +44,7 @@ def step_rows(workload: Workload, device: torch.device, rounds: int) -> Iterator
     _check_gradients(workload, batch, device)
     steps: dict[str, Callable[[], object]] = {OURS: lambda: engine.step(batch, _LEARNING_RATE)}
     steps |= _working_baselines(
-        lambda name: _eager_step(workload.task(name).to(device), batch, on_gpu), device
+        lambda name: _eager_step(workload.task(name).to(device), batch, device), device
     )
     if on_gpu:
         peer = Engine(workload.task("transformer"), workload.config, device)
@@ -137,12 +138,12 @@ def _check_loss(
     require_close("the loss", [got], [want], _BFLOAT16_LIMIT)
 
 
-def _eager_step(task: Task, batch: dict[str, Tensor], on_gpu: bool) -> Callable[[], None]:
+def _eager_step(task: Task, batch: dict[str, Tensor], device: torch.device) -> Callable[[], None]:
     """As the peers' scripts train, sped up with bfloat16 and fused AdamW."""
     adam = torch.optim.AdamW(task.parameters(), _LEARNING_RATE, fused=True)
 
     def step() -> None:
-        with torch.autocast("cuda" if on_gpu else "cpu", torch.bfloat16, on_gpu):
+        with torch.autocast(device.type, torch.bfloat16, supports_bfloat16(device)):
             loss = task(batch)["loss"].mean()
         loss.backward()
         adam.step()
@@ -155,7 +156,7 @@ def _eager_step(task: Task, batch: dict[str, Tensor], on_gpu: bool) -> Callable[
 def _eager_embed(encoder: Any, clouds: np.ndarray, device: torch.device) -> Tensor:
     embeddings = []
     for points in torch.from_numpy(clouds).split(128):
-        with torch.autocast(device.type, torch.bfloat16, device.type == "cuda"):
+        with torch.autocast(device.type, torch.bfloat16, supports_bfloat16(device)):
             embeddings.append(pool_tokens(encoder(encoder.tokenize(points.to(device))).tokens))
     return torch.cat(embeddings).cpu()
 
