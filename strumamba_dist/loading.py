@@ -12,8 +12,8 @@ from strumamba_dist.storage import Location
 def load(model: Location, device: str | None = None, *, bf16: bool = True) -> PointModel:
     """Open a model's or a job's folder or URL, `models:/NAME/VERSION` or `models:/NAME@ALIAS`.
 
-    It runs on `device`; by default a GPU if there is one. There `embed` computes in bfloat16,
-    unless `bf16` is off.
+    It runs on `device`; by default a GPU if there is one. `embed` computes in bfloat16 where
+    the device has it, unless `bf16` is off.
     """
     model = os.fspath(model)
     if not model.startswith("models:"):
