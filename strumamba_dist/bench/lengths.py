@@ -81,8 +81,7 @@ def _encoder(name: str, config: EncoderConfig) -> Encoder:
 
 def _cost(run: Callable[[], object], device: torch.device) -> dict[str, float]:
     """The median time, and the memory beyond what was held before."""
-    if device.type == "cuda":
-        run()  # compiles
+    run()  # compiles
     reset_peak_memory(device)
     before, started = peak_memory_gib(device), time.monotonic()
     times: list[float] = []
@@ -97,11 +96,15 @@ def _multiply_adds(encoder: nn.Module, patches: Patches) -> int:
     def scan(x: torch.Size, delta: torch.Size, A: torch.Size, *rest: Any, **more: Any) -> int:
         return 2 * 3 * x[0] * x[1] * A.numel()
 
+    def mixer(x: torch.Size, gate: Any, logits: Any, A: torch.Size, *rest: Any, **more: Any) -> int:
+        return scan(x, logits, A)
+
     def attention(*shapes: Any, **more: Any) -> int:
         return sdpa_flop_count(*shapes[:3])
 
     formulas = {
         torch.ops.strumamba.scan: scan,
+        torch.ops.strumamba.mixer: mixer,
         torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: attention,
     }
     counter = FlopCounterMode(display=False, custom_mapping=formulas)

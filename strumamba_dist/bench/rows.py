@@ -76,7 +76,7 @@ def hardware(device: torch.device) -> str:
 def versions() -> dict[str, str]:
     """Return the versions of Python and of the installed packages that timings depend on."""
     found = {"python": platform.python_version()}
-    for package in ("strumamba-dist", "torch", "triton", "deepspeed", "mamba-ssm"):
+    for package in ("strumamba-dist", "torch", "numba", "triton", "deepspeed", "mamba-ssm"):
         with suppress(importlib.metadata.PackageNotFoundError):
             found[package] = importlib.metadata.version(package)
     return found

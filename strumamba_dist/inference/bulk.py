@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from strumamba_dist.inference.point_model import PointModel, chosen_device
+from strumamba_dist.inference.point_model import PointModel
 from strumamba_dist.inference.sources import Piece
 
 
@@ -28,8 +28,8 @@ class Embedder:
 
     def __call__(self, pieces: Iterable[Piece]) -> Embedded:
         if not self._ready:
-            self.model.encoder.to(chosen_device(self.device))
-            if self.compiles and self.model.device.type == "cuda":
+            self.model.move_to(self.device)
+            if self.compiles:
                 self.model.compile()
             self._ready = True
         keys: list[str] = []

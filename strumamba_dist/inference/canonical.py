@@ -18,7 +18,6 @@ _FEWEST_GRID_BITS, _MOST_GRID_BITS = 12, 20
 # Not one half, which points that already lie on a grid hit exactly.
 _ROUNDING_SHIFT = 0.50002
 _LARGEST_32_BIT_PRIME = 4_294_967_291
-_LOTS_AT_ONCE = 1 << 15  # the hash of so many stays in the cache
 _REPEAT_STRIDE = 2_654_435_761
 
 
@@ -79,8 +78,7 @@ class Grid:
 
         A point's lot is a hash of its cell, so one that changes cell leaves the others' lots alone.
         """
-        pieces = self._seeds.flatten().split(_LOTS_AT_ONCE if self._seeds.is_cpu else 1 << 30)
-        lots = torch.cat([uniform(seeds, stream_id(f"view {view}"), 1) for seeds in pieces])
+        lots = uniform(self._seeds.flatten(), stream_id(f"view {view}"), 1)
         # Non-negative floats sort as their bits do, and the place below them breaks ties.
         tickets = lots.view_as(self._keys).view(torch.int32).long() << 32 | self._places
         count = min(self._points, len(self._places))

@@ -55,11 +55,17 @@ class PointModel:
         with torch.random.fork_rng([]):  # loading must not move the caller's random stream
             network = build_network(card)
         load_strictly(network, tensors, folder)
-        network.to(place := chosen_device(device)).eval().requires_grad_(False)
-        for lowered in sorted({False, bf16}):  # labels are always computed in float32
-            usage = Usage.of(card.encoder, bf16=lowered, gradients=False)
-            check_kernels_once(place, usage, "device=cpu computes without the GPU's kernels.")
-        return cls(network, card, bf16=bf16)
+        model = cls(network.eval().requires_grad_(False), card, bf16=bf16)
+        model.move_to(device)
+        return model
+
+    def move_to(self, device: str | None) -> None:
+        """A GPU's kernels are checked at their first use."""
+        self.encoder.to(chosen_device(device))
+        vars(self).pop("_lowered_encoder", None)
+        for lowered in sorted({False, self.bf16}):  # labels are always computed in float32
+            usage = Usage.of(self.card.encoder, bf16=lowered, gradients=False)
+            check_kernels_once(self.device, usage, "device=cpu computes without the GPU's kernels.")
 
     @property
     def device(self) -> torch.device:
@@ -71,9 +77,10 @@ class PointModel:
         return with_lowered_weights(self.encoder)
 
     def compile(self) -> Self:
-        """Fuse the network's kernels. Compiling takes a while, so it pays only in bulk work."""
+        """Fuse a GPU's kernels, which pays only in bulk work. A CPU's are fused already."""
+        if self.device.type == "cpu":
+            return self
         compile_regions(self.encoder)
-        vars(self).pop("_lowered_encoder", None)
         self._compiled = True
         self._replays = self._replays and Replays()
         return self
@@ -92,9 +99,9 @@ class PointModel:
         """
         length = self._checked_tokens(None if tokens == "auto" else tokens)
         bf16 = self.bf16 and supports_bfloat16(self.device)
-        encoder = self._lowered_encoder if bf16 and self.device.type == "cpu" else self.encoder
 
         def pooled(patches: Patches) -> Tensor:
+            encoder = self._lowered_encoder if bf16 and patches.offsets.is_cpu else self.encoder
             # Autocast's cache of cast weights would outlive a graph capture.
             with torch.autocast(self.device.type, torch.bfloat16, bf16, cache_enabled=False):
                 return pool_tokens(encoder(patches).tokens, patches.padding).float()

@@ -29,7 +29,7 @@ from strumamba_dist.tracking.config import is_private, tracking_uri
 from strumamba_dist.tracking.health import check_store
 
 _PACKAGE = "strumamba-dist"
-_LIBRARIES = ("torch", "triton", "deepspeed", "ray", "mlflow", "numpy")
+_LIBRARIES = ("torch", "numba", "triton", "deepspeed", "ray", "mlflow", "numpy")
 _REINSTALL = "Install the same wheel, with the same dependencies, on every node."
 _SHARE = "Use a file system that every node mounts, or an object store and credentials on each."
 # Checks that must say the same on every node, and the mend when they do not.

@@ -31,7 +31,7 @@ class EmbedConfig(FileCommandConfig):
     launcher: Literal["auto", "ray", "process"] = "auto"
     # By default one for each of the cluster's GPUs, or else for each CPU.
     workers: PositiveInt | None = None
-    # On a GPU.
+    # Where the device has it.
     bf16: bool = True
 
     @model_validator(mode="after")

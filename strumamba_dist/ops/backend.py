@@ -14,7 +14,7 @@ Backend = Literal["auto", "torch", "numba", "triton"]
 
 _BACKENDS = get_args(Backend)
 _FORMS = {"torch": "naive", "numba": "cpu", "triton": "gpu"}
-_KERNEL_TYPES = (torch.float32, torch.bfloat16)
+_KERNEL_TYPES = (torch.float32, torch.bfloat16, torch.int64)
 _TRITON_INSTALLED = importlib.util.find_spec("triton") is not None
 # A plain global, not a ContextVar: torch.compile can read it and guard on it.
 _default = "auto"
@@ -63,12 +63,12 @@ def implementation(op: str, backend: str, tensor: torch.Tensor) -> ModuleType:
 
 def layer(op: str, tensor: torch.Tensor) -> ModuleType | None:
     """The CPU kernel's module of an op with no GPU kernel, or None where its definition runs."""
-    if not tensor.is_cpu or _default not in ("auto", "numba") or _is_traced():
+    if not tensor.is_cpu or _default not in ("auto", "numba") or is_traced():
         return None
     return _module(op, "numba") if tensor.dtype in _KERNEL_TYPES else None
 
 
-def _is_traced() -> bool:
+def is_traced() -> bool:
     """A tracer would not see a kernel write to memory. torch.compile fuses a definition itself."""
     return (
         torch.compiler.is_compiling()

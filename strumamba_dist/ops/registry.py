@@ -39,8 +39,24 @@ def as_rows(tensor: Any) -> Any:
 
 
 def as_matrix(tensor: Any) -> Any:
-    """`as_rows`, with all axes but the last as one."""
-    return None if tensor is None else as_rows(tensor.reshape(-1, tensor.shape[-1]))
+    """`as_rows`, and contiguous."""
+    return None if tensor is None else as_rows(tensor.contiguous())
+
+
+class KernelFunction(torch.autograd.Function):
+    @classmethod
+    def run(cls, *arguments: Any) -> Any:
+        """`apply`, less autograd's overhead where nothing is recorded. Small inputs feel it."""
+        if torch.is_grad_enabled():
+            return cls.apply(*arguments)
+        return cls.forward(_Unrecorded(), *arguments)
+
+
+class _Unrecorded:
+    def save_for_backward(self, *tensors: Any) -> None:
+        pass
+
+    set_materialize_grads = mark_non_differentiable = save_for_backward
 
 
 def check_shapes(**arguments: tuple[torch.Tensor | None, str]) -> None:

@@ -40,13 +40,16 @@ def test_a_sweep_records_running_out_of_memory_resumes_and_reaches_mlflow(
 def test_only_attention_needs_more_than_linear_arithmetic(shapes, monkeypatch):
     monkeypatch.setattr("strumamba_dist.bench.lengths._MOST_ROUNDS", 1)
 
-    def multiply_adds(part, tokens):
-        config = micro_config(shapes, f"model.tokens={tokens}", f"model.points={2 * tokens}")
+    def multiply_adds(part, tokens, *keys):
+        config = micro_config(shapes, f"model.tokens={tokens}", f"model.points={2 * tokens}", *keys)
         return measure_part(part, workload("", config), torch.device("cpu"))["giga_multiply_adds"]
 
     assert multiply_adds("strumamba", 600) == pytest.approx(
         2 * multiply_adds("strumamba", 300), 0.01
     )
+    # A second direction in two blocks, of 32 channels and 4 states.
+    one_way = multiply_adds("strumamba", 300, "model.bidirectional=false")
+    assert (multiply_adds("strumamba", 300) - one_way) * 1e9 == pytest.approx(2 * 3 * 300 * 32 * 4)
     # Two blocks of width 16, each with two products of tokens by tokens.
     excess = multiply_adds("transformer", 600) - 2 * multiply_adds("transformer", 300)
     assert excess * 1e9 == pytest.approx(2 * 2 * 16 * (600**2 - 2 * 300**2), rel=0.01)

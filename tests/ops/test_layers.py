@@ -12,6 +12,7 @@ from strumamba_dist.ops.buckets import kd_buckets
 from strumamba_dist.ops.channel_map import channel_map
 from strumamba_dist.ops.linear import linear
 from strumamba_dist.ops.neighbour_mean import neighbour_mean
+from strumamba_dist.ops.noise import uniform
 from strumamba_dist.ops.norm import add_and_norm, layer_norm, norm_and_relu
 from strumamba_dist.ops.offset_terms import offset_terms
 from strumamba_dist.ops.patch_features import PointNetWeights, patch_features
@@ -132,3 +133,10 @@ def test_the_svm_reaches_scikit_learns_weights(samples, width, overlap):
     with use_backend("torch"):
         want = fit_svm(features, signs, 0.012)
     assert_near({"weights": fit_svm(features, signs, 0.012)}, {"weights": want}, 1e-3)
+
+
+def test_the_noise_is_exactly_its_definitions():
+    seeds = torch.randint(2**32, (10_000,))[::2]
+    with use_backend("torch"):
+        want = uniform(seeds, 2**32 - 5, 2, 3)
+    assert torch.equal(uniform(seeds, 2**32 - 5, 2, 3), want)

@@ -6,40 +6,44 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from strumamba_dist.ops.registry import as_matrix, as_rows
+from strumamba_dist.ops.registry import KernelFunction, as_matrix, as_rows
 from strumamba_dist.ops.simd.functions import sigmoid, silu_and_slope
 from strumamba_dist.ops.simd.launch import Kernel
-from strumamba_dist.ops.simd.memory import Rows, load, offset, read, store, write
+from strumamba_dist.ops.simd.memory import Matrix, Rows, load, offset, read, store, write
 from strumamba_dist.ops.simd.vectors import fma, full
 
 _LANES, _TASK_ROWS = 32, 64
 
 
-class _ChannelMap(torch.autograd.Function):
+class _ChannelMap(KernelFunction):
     @staticmethod
     def forward(ctx: Any, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
         inputs = as_matrix(x), as_rows(scale), as_rows(bias)
         ctx.save_for_backward(*inputs)
         y = x.new_empty(x.shape)
-        _forward(-(-len(inputs[0]) // _TASK_ROWS), *inputs, as_matrix(y))
+        _forward(_tasks(x), *inputs, y)
         return y
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, ...]:
         x, scale, bias = ctx.saved_tensors
-        tasks, channels = -(-len(x) // _TASK_ROWS), x.shape[1]
+        tasks, channels = _tasks(x), x.shape[-1]
         dx, parts = x.new_empty(dy.shape), x.new_empty(tasks, 2, channels, dtype=torch.float32)
         scratch = 2 * (channels + _LANES)
-        _backward(tasks, x, scale, bias, as_matrix(dy), as_matrix(dx), parts, scratch=scratch)
+        _backward(tasks, x, scale, bias, as_matrix(dy), dx, parts, scratch=scratch)
         return dx, *parts.sum(0)
 
 
-channel_map = _ChannelMap.apply
+channel_map = _ChannelMap.run
+
+
+def _tasks(x: Tensor) -> int:
+    return -(-x.numel() // (x.shape[-1] * _TASK_ROWS))
 
 
 @Kernel
-def _forward(task, scratch, x: Rows, scale: Rows, bias: Rows, y: Rows):
+def _forward(task, scratch, x: Matrix, scale: Rows, bias: Rows, y: Matrix):
     for row in range(task * _TASK_ROWS, min((task + 1) * _TASK_ROWS, x.rows)):
         for c in range(0, x.columns, _LANES):
             factor, shift = read(scale, 0, 0, c, _LANES), read(bias, 0, 0, c, _LANES)
@@ -48,7 +52,9 @@ def _forward(task, scratch, x: Rows, scale: Rows, bias: Rows, y: Rows):
 
 
 @Kernel
-def _backward(task, d_scale, x: Rows, scale: Rows, bias: Rows, dy: Rows, dx: Rows, parts: Rows):
+def _backward(
+    task, d_scale, x: Matrix, scale: Rows, bias: Rows, dy: Matrix, dx: Matrix, parts: Rows
+):
     pitch = x.columns + -x.columns % _LANES
     d_bias = offset(d_scale, pitch)
     for c in range(0, 2 * pitch, _LANES):

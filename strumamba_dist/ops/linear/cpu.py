@@ -8,6 +8,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from strumamba_dist.ops.processor import has_bfloat16, prefers_onednn, product_type
+from strumamba_dist.ops.registry import KernelFunction
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -17,14 +18,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     ):
         return functional.linear(x, weight, bias)
     operands = [t if t is None or t.dtype is dtype else t.to(dtype) for t in (x, weight, bias)]
-    return _Linear.apply(*operands) if torch.is_grad_enabled() else _product(*operands)
+    return _Linear.run(*operands)
 
 
 def _product(x: Any, weight: Any, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
 
 
-class _Linear(torch.autograd.Function):
+class _Linear(KernelFunction):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from strumamba_dist.ops.registry import as_rows
+from strumamba_dist.ops.registry import KernelFunction, as_rows
 from strumamba_dist.ops.simd.launch import Kernel
 from strumamba_dist.ops.simd.memory import Floats, Indices, Rows, load, read, store, write
 from strumamba_dist.ops.simd.vectors import fma, full, total
@@ -14,7 +14,7 @@ from strumamba_dist.ops.simd.vectors import fma, full, total
 _LANES, _TASK_ROWS = 32, 128
 
 
-class _NeighbourMean(torch.autograd.Function):
+class _NeighbourMean(KernelFunction):
     @staticmethod
     def forward(ctx: Any, features: Tensor, weights: Tensor, neighbours: Tensor) -> Tensor:
         inputs = as_rows(features), weights.float().contiguous(), neighbours.contiguous()
@@ -35,7 +35,7 @@ class _NeighbourMean(torch.autograd.Function):
         return *gradients, None
 
 
-neighbour_mean = _NeighbourMean.apply
+neighbour_mean = _NeighbourMean.run
 
 
 @Kernel

@@ -13,10 +13,10 @@ from torch.autograd.function import once_differentiable
 
 from strumamba_dist.ops.norm.naive import EPSILON
 from strumamba_dist.ops.processor import product_type
-from strumamba_dist.ops.registry import as_matrix, as_rows
+from strumamba_dist.ops.registry import KernelFunction, as_matrix, as_rows
 from strumamba_dist.ops.simd.functions import sixteen_totals
 from strumamba_dist.ops.simd.launch import Kernel
-from strumamba_dist.ops.simd.memory import Floats, Rows, load, offset, read, store, write
+from strumamba_dist.ops.simd.memory import Floats, Matrix, Rows, load, offset, read, store, write
 from strumamba_dist.ops.simd.vectors import (
     at_least,
     fma,
@@ -32,30 +32,31 @@ _TASK_ROWS = 128
 
 
 def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    return _Norm.apply(x, None, weight, bias, 1, False, x.dtype)[1]
+    return _Norm.run(x, None, weight, bias, 1, False, x.dtype)[1]
 
 
 def add_and_norm(
     x: Tensor, added: Tensor | None, weight: Tensor, bias: Tensor
 ) -> tuple[Tensor, Tensor]:
-    summed, normed = _Norm.apply(x, added, weight, bias, 1, False, product_type(x))
+    summed, normed = _Norm.run(x, added, weight, bias, 1, False, product_type(x))
     return x if added is None else summed, normed
 
 
 def norm_and_relu(x: Tensor, shared: Tensor | None, weight: Tensor, bias: Tensor) -> Tensor:
     rows = 1 if shared is None else x.shape[-2]
-    return _Norm.apply(x, shared, weight, bias, rows, True, product_type(x))[1]
+    return _Norm.run(x, shared, weight, bias, rows, True, product_type(x))[1]
 
 
-class _Norm(torch.autograd.Function):
+class _Norm(KernelFunction):
     @staticmethod
     def forward(ctx: Any, x: Tensor, added: Any, weight: Any, bias: Any, *options: Any) -> tuple:
         group, relu, dtype = options
+        x, added = as_matrix(x), as_matrix(added)
         keeps_sum = added is not None and not relu
         summed = x.new_empty(x.shape, dtype=torch.result_type(x, added)) if keeps_sum else None
         normed = x.new_empty(x.shape, dtype=dtype)
-        matrices = [as_matrix(t) for t in (x, added, summed, normed)]
-        weights, (rows, width) = (as_rows(weight), as_rows(bias)), matrices[0].shape
+        weights, width = (as_rows(weight), as_rows(bias)), x.shape[-1]
+        rows, matrices = x.numel() // width, (x, added, summed, normed)
         each = group * max(1, _TASK_ROWS // group)
         statistics = x.new_empty(2, rows, dtype=torch.float32)
         ctx.tasks, ctx.layout = -(-rows // each), (each, group, relu)
@@ -70,7 +71,7 @@ class _Norm(torch.autograd.Function):
         x, shared, *known = ctx.saved_tensors
         dx, width = x.new_empty(x.shape), x.shape[-1]
         d_shared = None if shared is None else shared.new_empty(shared.shape)
-        matrices = map(as_matrix, (x, shared, d_summed, d_normed, dx, d_shared))
+        matrices = x, shared, as_matrix(d_summed), as_matrix(d_normed), dx, d_shared
         parts = x.new_empty(ctx.tasks, 2, width, dtype=torch.float32)
         _backward(ctx.tasks, *ctx.layout, *known, *matrices, parts, scratch=_scratch(width))
         gradients = dx, dx if shared is None else d_shared, *parts.sum(0)
@@ -118,10 +119,10 @@ def _forward(
     weight: Rows,
     bias: Rows,
     statistics: Floats,
-    x: Rows,
-    added: Rows,
-    summed: Rows,
-    normed: Rows,
+    x: Matrix,
+    added: Matrix,
+    summed: Matrix,
+    normed: Matrix,
 ):
     scales, shifts, exists, values, pitch = _lay_out(weight, bias, x.columns, scratch)
     sums = offset(values, 16 * pitch)
@@ -164,12 +165,12 @@ def _backward(
     weight: Rows,
     bias: Rows,
     statistics: Floats,
-    x: Rows,
-    shared: Rows,
-    d_summed: Rows,
-    d_normed: Rows,
-    dx: Rows,
-    d_shared: Rows,
+    x: Matrix,
+    shared: Matrix,
+    d_summed: Matrix,
+    d_normed: Matrix,
+    dx: Matrix,
+    d_shared: Matrix,
     parts: Rows,
 ):
     scales, shifts, _, standards, pitch = _lay_out(weight, bias, x.columns, scratch)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from strumamba_dist.ops.registry import as_rows
+from strumamba_dist.ops.registry import KernelFunction, as_rows
 from strumamba_dist.ops.simd.launch import Kernel
 from strumamba_dist.ops.simd.memory import Floats, Rows, load, offset, read, store, write
 from strumamba_dist.ops.simd.vectors import at_least, fma, full, inlined, total, where
@@ -18,7 +18,7 @@ from strumamba_dist.ops.simd.vectors import at_least, fma, full, inlined, total,
 _TASK_TOKENS = 64
 
 
-class _OffsetTerms(torch.autograd.Function):
+class _OffsetTerms(KernelFunction):
     @staticmethod
     def forward(ctx: Any, tokens: Tensor, states: Tensor, *weights: Tensor) -> Tensor:
         first, bias, second = weights
@@ -42,7 +42,7 @@ class _OffsetTerms(torch.autograd.Function):
         return None, None, d_units[:, :3], d_units[:, 3], d_units[:, 4].view(ctx.networks)
 
 
-offset_terms = _OffsetTerms.apply
+offset_terms = _OffsetTerms.run
 
 
 def _tasks(tokens: Tensor) -> int:

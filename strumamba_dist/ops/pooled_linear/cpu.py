@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from strumamba_dist.ops.linear.cpu import linear
-from strumamba_dist.ops.registry import as_rows
+from strumamba_dist.ops.registry import KernelFunction, as_rows
 from strumamba_dist.ops.simd.launch import Kernel
 from strumamba_dist.ops.simd.memory import Floats, Rows, load, offset, read, store, write
 from strumamba_dist.ops.simd.vectors import fma, full, where
@@ -20,7 +20,7 @@ _LANES = 32
 _PARTS = 8
 
 
-class _PooledLinear(torch.autograd.Function):
+class _PooledLinear(KernelFunction):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         patches = as_rows(x.reshape(-1, *x.shape[-2:]))
@@ -44,7 +44,7 @@ class _PooledLinear(torch.autograd.Function):
         return dx.view(*d_pooled.shape[:-1], points, inputs), parts.sum(0), d_bias
 
 
-pooled_linear = _PooledLinear.apply
+pooled_linear = _PooledLinear.run
 
 
 @Kernel

@@ -4,20 +4,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
-from strumamba_dist.ops.backend import implementation
-from strumamba_dist.ops.registry import as_rows, operator
+from strumamba_dist.ops.backend import implementation, is_traced
+from strumamba_dist.ops.registry import KernelFunction, as_rows, operator
 from strumamba_dist.ops.scan.plan import CPU_CHUNK, CPU_TASK_CHANNELS, ceil_div
 
 
 def scan(*tensors: Any, reverse: bool) -> tuple[Tensor, Tensor]:
     """Without a gate there is no skip, and the logits are the step sizes."""
-    y, h_last, _ = mixer(*map(as_rows, tensors), reverse, torch.is_grad_enabled())
+    # The registered operators cost a tenth of a millisecond a call, which only a tracer needs.
+    mix = mixer if is_traced() or not tensors[0].is_cpu else _Mixer.run
+    y, h_last, _ = mix(*map(as_rows, tensors), reverse, torch.is_grad_enabled())
     return y.to(tensors[0].dtype), h_last
 
 
-@operator
-def mixer(
+def _mixer(
     x: Tensor,
     gate: Tensor | None,
     logits: Tensor,
@@ -48,11 +50,7 @@ def _outputs(x: Tensor, gate: Any, logits: Any, A: Tensor, *rest: Any) -> tuple:
     return x.new_empty(x.shape), h_last, entering
 
 
-torch.library.register_fake(mixer, _outputs)
-
-
-@operator
-def mixer_backward(
+def _mixer_backward(
     x: Tensor,
     gate: Tensor | None,
     logits: Tensor,
@@ -87,9 +85,6 @@ def _gradients(x: Tensor, gate: Any, logits: Any, A: Tensor, *rest: Any) -> list
     ]
 
 
-torch.library.register_fake(mixer_backward, _gradients)
-
-
 def _groups(x: Tensor) -> int:
     return ceil_div(x.shape[2], CPU_TASK_CHANNELS)
 
@@ -104,7 +99,8 @@ def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
 def _differentiate(ctx: Any, dy: Tensor | None, dh_last: Tensor | None, _: None) -> tuple:
     entering, *inputs = ctx.saved_tensors
     x, A = inputs[0], inputs[3]
-    dx, d_gate, d_logits, dh0, d_weights, d_terms = mixer_backward(
+    backward = mixer_backward if is_traced() or not x.is_cpu else _mixer_backward
+    dx, d_gate, d_logits, dh0, d_weights, d_terms = backward(
         *inputs, ctx.reverse, dy, dh_last, entering
     )
     d_weights = d_weights.sum(0)
@@ -114,4 +110,16 @@ def _differentiate(ctx: Any, dy: Tensor | None, dh_last: Tensor | None, _: None)
     return *(None if t is None else g for t, g in zip(inputs, gradients, strict=True)), None, None
 
 
+class _Mixer(KernelFunction):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
+        _save(ctx, inputs, outputs := _mixer(*inputs))
+        return outputs
+
+    backward = staticmethod(once_differentiable(_differentiate))
+
+
+mixer, mixer_backward = operator(_mixer), operator(_mixer_backward)
+torch.library.register_fake(mixer, _outputs)
+torch.library.register_fake(mixer_backward, _gradients)
 torch.library.register_autograd(mixer, _differentiate, setup_context=_save)

@@ -13,7 +13,7 @@ import torch
 from numba import types
 
 from strumamba_dist.ops.simd.machine_code import address_of
-from strumamba_dist.ops.simd.memory import Floats, Indices, Rows
+from strumamba_dist.ops.simd.memory import Floats, Indices, Matrix, Rows
 from strumamba_dist.ops.simd.vectors import INT64, inlined, operation
 
 # A call is an array of words: these four, then the operands.
@@ -25,8 +25,8 @@ _ABSENT = (0, 4, 0, 0, 0, 0, 0)
 
 
 class Kernel:
-    """Decorates `def body(task, scratch, *operands)`, with operands annotated as `Rows`, `Floats`,
-    `Indices` or `int`. Tasks must write to separate places, so that no result depends on threads.
+    """Decorates `def body(task, scratch, *operands)`, with operands annotated as `Rows`, `Matrix`,
+    `Floats`, `Indices` or `int`. Tasks write to separate places, so no result depends on threads.
     """
 
     def __init__(self, body: Any) -> None:
@@ -42,10 +42,12 @@ class Kernel:
         )
         words = [0, tasks, 0 if memory is None else memory.data_ptr(), 4 * scratch]
         for kind, operand in zip(self._kinds, operands, strict=True):
-            if kind is Rows:
-                words += _ABSENT if operand is None else _describe(operand)
-            elif kind is int:
+            if kind is int:
                 words.append(operand)
+            elif kind is Rows:
+                words += _ABSENT if operand is None else _describe(operand)
+            elif kind is Matrix:
+                words += _ABSENT if operand is None else _describe_matrix(operand)
             elif operand.dtype is _DTYPES[kind] and operand.is_contiguous() and operand.is_cpu:
                 words.append(operand.data_ptr())
             else:
@@ -58,7 +60,10 @@ class Kernel:
 
     @cached_property
     def _compiled(self) -> Any:
-        body, operands = inlined(self._body), _unpacker(self._kinds)
+        body, operands = (
+            inlined(self._body),
+            _unpacker([Rows if k is Matrix else k for k in self._kinds]),
+        )
 
         def work(call):
             scratch = _as_floats(_take(call, _NEXT_SCRATCH, call[_SCRATCH_BYTES]))
@@ -85,6 +90,14 @@ def _describe(tensor: torch.Tensor) -> tuple[int, ...]:
         return *start, 0, strides[0], 1, *shape
     (columns,) = shape
     return *start, 0, 0, 1, 1, columns
+
+
+def _describe_matrix(tensor: torch.Tensor) -> tuple[int, ...]:
+    if not (tensor.is_cpu and tensor.is_contiguous()):
+        raise TypeError("a kernel needs a contiguous CPU tensor")
+    columns = tensor.shape[-1]
+    rows = tensor.numel() // columns
+    return tensor.data_ptr(), _ITEM_BYTES[tensor.dtype], 0, columns, 1, rows, columns
 
 
 @operation

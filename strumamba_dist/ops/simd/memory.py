@@ -38,6 +38,10 @@ class Rows(NamedTuple):
     columns: int
 
 
+# A contiguous tensor as `Rows`, with all axes but the last as the rows of one batch.
+Matrix = Annotated[Rows, "flattened"]
+
+
 @operation
 def offset(_, pointer, index):
     """The same memory, from `index` on."""
