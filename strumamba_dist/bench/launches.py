@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._inductor import compile_fx as inductor
@@ -19,6 +20,8 @@ from torch._inductor.virtualized import V
 from strumamba_dist.bench.figures import Figure, figures
 from strumamba_dist.bench.workload import Workload
 from strumamba_dist.model.acceleration import compile_regions
+from strumamba_dist.ops import chamfer_distance, use_backend
+from strumamba_dist.tasks import pretrain
 from strumamba_dist.train.flat import group_by_decay
 from strumamba_dist.train.gradients import GradientPass
 
@@ -39,6 +42,9 @@ def launch_figures(workload: Workload) -> Iterator[Figure]:
     with (
         torch._inductor.config.patch(cpu_backend="triton", fx_graph_cache=False),
         torch._functorch.config.patch(enable_autograd_cache=False),
+        # The GPU's ops are traced. The loss lies outside the regions, so it really runs.
+        use_backend("triton"),
+        mock.patch.object(pretrain, "chamfer_distance", partial(chamfer_distance, backend="numba")),
     ):
         run(batch)
         tally.clear()
