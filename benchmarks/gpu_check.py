@@ -37,7 +37,7 @@ TESTS = {
         [
             "tests/train/test_gpu_engine.py",
             "tests/train/test_equivalence.py::"
-            "test_training_through_the_kernels_matches_the_references",
+            "test_training_through_the_kernels_matches_the_definitions",
             "tests/tasks/test_pretrain.py::test_a_replayed_graph_follows_new_batches_and_weights",
             "tests/inference/test_point_model.py::test_the_gpu_gives_the_cpus_embeddings",
         ],

@@ -51,6 +51,13 @@ def test_a_step_that_fails_or_hangs_does_not_stop_the_next(gpu_check, tmp_path):
     assert "ZeroDivisionError" in (tmp_path / "fails.log").read_text()
 
 
+def test_the_tests_that_it_names_exist(gpu_check):
+    for path in (path for paths, _ in gpu_check.TESTS.values() for path in paths):
+        file, _, name = path.removeprefix("--ignore=").partition("::")
+        assert (CHECKOUT / file).exists()
+        assert not name or f"def {name}(" in (CHECKOUT / file).read_text()
+
+
 def test_every_test_that_needs_a_gpu_is_run(gpu_check):
     chosen = [path.partition("::")[0] for paths, _ in gpu_check.TESTS.values() for path in paths]
     marks = "@needs_" + "gpu", "skipif(not torch.cuda." + "is_available()"
