@@ -7,7 +7,6 @@ rank. There is no generator state to save in a checkpoint or to replay in a CUDA
 import math
 import zlib
 
-import torch
 from torch import Tensor
 
 from strumamba_dist.ops.backend import layer

@@ -99,7 +99,7 @@ def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
 def _differentiate(ctx: Any, dy: Tensor | None, dh_last: Tensor | None, _: None) -> tuple:
     entering, *inputs = ctx.saved_tensors
     x, A = inputs[0], inputs[3]
-    backward = mixer_backward if is_traced() or not x.is_cpu else _mixer_backward
+    backward: Any = mixer_backward if is_traced() or not x.is_cpu else _mixer_backward
     dx, d_gate, d_logits, dh0, d_weights, d_terms = backward(
         *inputs, ctx.reverse, dy, dh_last, entering
     )
@@ -116,7 +116,10 @@ class _Mixer(KernelFunction):
         _save(ctx, inputs, outputs := _mixer(*inputs))
         return outputs
 
-    backward = staticmethod(once_differentiable(_differentiate))
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *upstream: Any) -> tuple:
+        return _differentiate(ctx, *upstream)
 
 
 mixer, mixer_backward = operator(_mixer), operator(_mixer_backward)

@@ -34,7 +34,7 @@ define void @"{name}"(ptr %words) {{
 """
 
 _linking = threading.Lock()
-_engines = []  # they own the code
+_engines: list[Any] = []  # they own the code
 
 
 def address_of(label: str, sources: Iterable[Path], function: Callable[[Any], None]) -> int:
