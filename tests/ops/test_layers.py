@@ -140,3 +140,11 @@ def test_the_noise_is_exactly_its_definitions():
     with use_backend("torch"):
         want = uniform(seeds, 2**32 - 5, 2, 3)
     assert torch.equal(uniform(seeds, 2**32 - 5, 2, 3), want)
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_a_norms_bias_gradient_adds_up_over_many_bfloat16_rows(backend):
+    x, bias = randn(1, 5000, 8).bfloat16(), torch.zeros(8, requires_grad=True)
+    with use_backend(backend):
+        layer_norm(x, torch.ones(8), bias).sum().backward()
+    assert bias.grad.tolist() == [5000] * 8

@@ -1,5 +1,6 @@
 """The norms' definitions."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -7,6 +8,8 @@ EPSILON = 1e-5
 
 
 def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    # Given bfloat16, PyTorch's CPU kernel sums the weights' gradients in bfloat16 too.
+    x = x.float() if x.dtype is torch.bfloat16 else x
     return functional.layer_norm(x, x.shape[-1:], weight, bias, EPSILON)
 
 
