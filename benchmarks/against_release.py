@@ -114,23 +114,22 @@ def _answer(worker: subprocess.Popen) -> str:
 
 def prepare() -> None:
     """Shards of generated shapes, and untrained classifiers, in the working directory."""
+    from strumamba_dist.cli.overrides import job_from
     from strumamba_dist.data.generated import write_generated_shapes
     from strumamba_dist.data.sharding import write_shard_set
-    from strumamba_dist.jobs.pretrain import PretrainConfig
-    from strumamba_dist.jobs.training import resolve_job
     from strumamba_dist.model.card import HeadConfig, ModelCard
-    from strumamba_dist.model.heads import build_network
     from strumamba_dist.model.weights import export_model
+    from strumamba_dist.tasks.classify.network import Classifier
 
     write_generated_shapes("files", count=160, points=2048, seed=0)
     write_shard_set("files", "shards")
     for name in _MODELS:
         preset, keys = ("tiny", _ODD_KEYS.split()) if name == "odd" else (name, [])
-        encoder = resolve_job(PretrainConfig, preset, ["data=-", *keys]).model
+        encoder = job_from("pretrain", preset, ["data=-", *keys]).task.model
         card = ModelCard(
             task="classify", encoder=encoder, head=HeadConfig(), label_names=["a", "b"]
         )
-        export_model(str(Path(name).absolute()), build_network(card), card)
+        export_model(str(Path(name).absolute()), Classifier(card), card)
 
 
 def main() -> None:

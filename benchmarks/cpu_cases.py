@@ -9,7 +9,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,16 +18,14 @@ import torch
 
 import strumamba_dist as sd
 from strumamba_dist import ops
-from strumamba_dist.bench.lengths import uneven_scan
 from strumamba_dist.data.samples import open_samples
 from strumamba_dist.inference.probe import linear_probe
-from strumamba_dist.train.folder import RunFolder
-from strumamba_dist.train.journal import Journal
 
 Work = Callable[[], Any]
 # A short call is repeated for about this long.
 _SAMPLE_SECONDS = 0.3
-_GROUP = ExitStack()
+# These time themselves, in a process of their own.
+_COMMANDS = ("job", "step")
 
 
 def job(command: str, preset: str, steps: str, *keys: str) -> Work:
@@ -39,29 +36,36 @@ def job(command: str, preset: str, steps: str, *keys: str) -> Work:
             settings = f"data=shards out={out} steps={3 * int(steps)} log.every={steps} device=cpu"
             more = ["encoder=none", "votes=1"] if command == "finetune" else ["probe.samples=0"]
             arguments = [command, preset, *settings.split(), "launcher=process", *more, *keys]
-            subprocess.run(
-                [sys.executable, "-m", "strumamba_dist", *arguments], check=True, stdout=sys.stderr
-            )
-            entries = Journal(RunFolder(str(Path(out).absolute()))).after(0)
-        _, *warm = (entry.metrics for entry in entries if "clouds_per_second" in entry.metrics)
+            _strumamba(arguments)
+            journal = "".join(map(Path.read_text, sorted(Path(out).glob("journal/*.jsonl"))))
+        _, *warm = (json.loads(line)["metrics"] for line in journal.splitlines())
         return 1 / max(each["clouds_per_second"] for each in warm), warm[-1]["peak_memory_gib"]
 
     return run
 
 
-def step(preset: str, baseline: str = "") -> Work:
-    """A pretraining step under the engine, as `strumamba bench` times it."""
-    from strumamba_dist.jobs.pretrain import PretrainConfig
-    from strumamba_dist.jobs.training import resolve_job
-    from strumamba_dist.jobs.workloads import workload
-    from strumamba_dist.train.group import Placement, process_group
+def step(preset: str, implementation: str = "strumamba") -> Work:
+    """Seconds of a pretraining step under the engine, as `strumamba bench` times it."""
 
-    device = _GROUP.enter_context(process_group(Placement(), 600))
-    from strumamba_dist.train.engine import Engine
+    def run() -> tuple[float, float]:
+        arguments = ["bench", "pretrain", f"preset={preset}", "rounds=7", "out=rows.jsonl"]
+        _strumamba(arguments)
+        rows = map(json.loads, Path("rows.jsonl").read_text().splitlines())
+        return next(row["median"] for row in rows if row["implementation"] == implementation), 0
 
-    work = workload("", resolve_job(PretrainConfig, preset, ["data=shards", "probe.samples=0"]))
-    engine = Engine(work.task(baseline or None), work.config, device)
-    return partial(engine.step, work.batch(device), 1e-5)
+    return run
+
+
+def _strumamba(arguments: list[str]) -> None:
+    command = [sys.executable, "-m", "strumamba_dist", *arguments]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+
+
+def uneven_scan(points: int) -> torch.Tensor:
+    """(1, points, 3): rolling ground, a hundred times denser near the scanner than at the rim."""
+    distance, turn = torch.rand(2, points)
+    x, y = 10**distance * (2 * torch.pi * turn).cos(), 10**distance * (2 * torch.pi * turn).sin()
+    return torch.stack([x, y, x.sin() * y.cos()], -1)[None] / 10
 
 
 def method(name: str, model: str, clouds: str) -> Work:
@@ -70,7 +74,7 @@ def method(name: str, model: str, clouds: str) -> Work:
 
 
 def long_embed(model: str, tokens: str) -> Work:
-    scan = uneven_scan(16 * int(tokens), torch.device("cpu")).numpy()
+    scan = uneven_scan(16 * int(tokens)).numpy()
     return partial(sd.load(model, "cpu").embed, scan, tokens=int(tokens))
 
 
@@ -107,7 +111,7 @@ def sampling(shape: str, peer: str = "") -> Work:
 
 def neighbours(shape: str, peer: str = "") -> Work:
     batch, queries, points, k = map(int, shape.split("x"))
-    clouds = uneven_scan(batch * points, torch.device("cpu"))[0]
+    clouds = uneven_scan(batch * points)[0]
     clouds = clouds[torch.randperm(len(clouds))].view(batch, points, 3)
     if not peer:
         return partial(ops.nearest_neighbours, clouds[:, :queries], clouds, k)
@@ -119,11 +123,11 @@ def neighbours(shape: str, peer: str = "") -> Work:
 def serve(kind: str, *arguments: str) -> None:
     torch.manual_seed(0)
     work = globals()[kind](*arguments)
-    if kind != "job":
+    if kind not in _COMMANDS:
         work()
     print(flush=True)
     for _ in sys.stdin:
-        print(json.dumps(work() if kind == "job" else _timed(work)), flush=True)
+        print(json.dumps(work() if kind in _COMMANDS else _timed(work)), flush=True)
 
 
 def _timed(work: Work) -> tuple[float, float]:
@@ -137,5 +141,4 @@ def _timed(work: Work) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    with _GROUP:
-        serve(*sys.argv[1:])
+    serve(*sys.argv[1:])

@@ -1,4 +1,5 @@
 # The paper's ablations, for `strumamba ablate`. Choose some with only=[full,one-direction].
+command: ablate
 pretrain: {preset: base}
 finetune: {preset: scanobjectnn-pb-t50-rs}
 variants:

@@ -1,4 +1,5 @@
 # Classification from a `small` encoder.
+command: finetune
 extends: classify-tiny
 architecture: small
 steps: 2000

@@ -1,4 +1,5 @@
 # Classification that a CPU can train, from a `tiny` encoder.
+command: finetune
 task: classify
 architecture: tiny
 steps: 1500

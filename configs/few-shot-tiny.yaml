@@ -1,4 +1,5 @@
 # Ten 5-way 10-shot episodes that a CPU can train, from a `tiny` encoder.
+command: finetune
 extends: classify-tiny
 steps: 30
 batch: 16

@@ -1,4 +1,5 @@
 # ModelNet40 classification, as the field runs it. It suits a user's class folders too.
+command: finetune
 task: classify
 epochs: 300
 batch: 32

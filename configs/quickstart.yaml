@@ -1,4 +1,5 @@
 # Generated shapes and a very small model: the whole job, with Ray and ZeRO, on any machine.
+command: pretrain
 extends: tiny
 workers: 2
 zero: 2

@@ -1,4 +1,5 @@
 # `base` on tiles of large scans. Raw files in data= are cut into tiles first.
+command: pretrain
 extends: base
 shard: {tile_points: 32768}
 batch: 8

@@ -1,4 +1,5 @@
 # Part segmentation that a CPU can train, from a `tiny` encoder.
+command: finetune
 task: segment
 architecture: tiny
 steps: 400

@@ -1,4 +1,5 @@
 # ShapeNetPart part segmentation.
+command: finetune
 task: segment
 epochs: 300
 batch: 16

@@ -1,4 +1,5 @@
 # A model for real data that a CPU can train.
+command: pretrain
 steps: 1500
 batch: 32
 model: {width: 96, depth: 4, states: 8, embedder_width: 16, geometry_width: 8, drop_path: 0}

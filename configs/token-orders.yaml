@@ -1,4 +1,5 @@
 # Spatial states against plain Mamba under the three token orders, trained from scratch on a CPU.
+command: ablate
 pretrain: {preset: tiny}
 finetune: {preset: classify-tiny, steps: 600, seeds: [0, 1]}
 variants:

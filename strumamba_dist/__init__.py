@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from strumamba_dist.common.errors import UserError
     from strumamba_dist.data.readers import read_points
-    from strumamba_dist.errors import UserError
-    from strumamba_dist.loading import load
+    from strumamba_dist.jobs.load import load
 
 __all__ = ["UserError", "load", "read_points"]
 
-_HOMES = {"UserError": "errors", "load": "loading", "read_points": "data.readers"}
+_HOMES = {"UserError": "common.errors", "load": "jobs.load", "read_points": "data.readers"}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,8 +6,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from strumamba_dist import storage
-from strumamba_dist.caches import cache_folder
+from strumamba_dist.common import storage
+from strumamba_dist.common.installation import cache_folder
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -49,8 +49,7 @@ def ray_cluster():
 def shapes(tmp_path_factory):
     """Shards of 48 train and 12 test shapes in six classes."""
     from strumamba_dist.data.generated import write_generated_shapes
-    from strumamba_dist.data.shard_config import ShardConfig
-    from strumamba_dist.data.sharding import write_shard_set
+    from strumamba_dist.data.sharding import ShardConfig, write_shard_set
 
     folder = tmp_path_factory.mktemp("shapes")
     write_generated_shapes(folder / "files", count=60, points=128, seed=0)

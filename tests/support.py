@@ -8,8 +8,8 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
-from strumamba_dist.train.folder import RunFolder
-from strumamba_dist.train.journal import Journal
+from strumamba_dist.runs.folder import RunFolder
+from strumamba_dist.runs.journal import Journal
 
 CHECKOUT = Path(__file__).parents[1]
 

@@ -15,9 +15,9 @@ import pytest
 from typer.testing import CliRunner
 
 from strumamba_dist.cli import app
+from strumamba_dist.cli.overrides import settings_from
 from strumamba_dist.data.generated import write_generated_shapes
-from strumamba_dist.jobs.config import resolve_config
-from strumamba_dist.jobs.scaling_config import ScalingConfig
+from strumamba_dist.experiments.scaling.config import ScalingConfig
 from tests.inference.models import random_cloud, write_parts
 from tests.support import CHECKOUT, MICRO
 
@@ -96,7 +96,7 @@ def test_the_examples_run(tmp_path, monkeypatch, s3):
         if command == "ui":  # it replaces the process, and tests/jobs/test_main_job.py runs it
             continue
         if command == "scaling":  # it needs Ray, and tests/jobs/test_scaling.py runs it
-            resolve_config(ScalingConfig, None, arguments)
+            settings_from(ScalingConfig, arguments)
             continue
         if command == "bench":
             arguments = [argument for argument in arguments if "=" in argument]

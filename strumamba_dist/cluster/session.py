@@ -4,7 +4,6 @@ import logging
 import os
 import secrets
 import site
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,9 +12,9 @@ from pathlib import Path
 import ray
 from ray._private import ray_constants
 
-from strumamba_dist.cluster.address import EMBEDDED_VARIABLE, answers, running_cluster
-from strumamba_dist.environment import overridden_environment
-from strumamba_dist.errors import UserError
+from strumamba_dist.cluster.machine import EMBEDDED_VARIABLE, answers, running_cluster
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.common.process import overridden_environment
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -48,9 +47,6 @@ def ray_session() -> Iterator[None]:
         # In nested sessions too: importing one of Ray's libraries turns its logging back on.
         for name in ("ray", "ray.data", "ray.train"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
-        # Its bars would draw over ours, and it read their variable when it was imported.
-        if ray_data := sys.modules.get("ray.data"):
-            ray_data.DataContext.get_current().enable_progress_bars = False
         yield
 
 

@@ -15,9 +15,8 @@ from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from strumamba_dist.cluster.address import is_embedded
-from strumamba_dist.cluster.processes import MOST_THREADS, users_threads
-from strumamba_dist.errors import UserError
+from strumamba_dist.cluster.machine import MOST_THREADS, is_embedded, users_threads
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.train.group import Placement
 from strumamba_dist.train.watchdog import PeerLostError, PeerSilentError
 

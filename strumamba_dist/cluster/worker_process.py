@@ -17,8 +17,8 @@ from multiprocessing.connection import Connection, Pipe
 
 import cloudpickle
 
-from strumamba_dist.background import in_daemon_thread
-from strumamba_dist.errors import UserError
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.common.process import in_daemon_thread, kill_descendants
 from strumamba_dist.train.watchdog import START_UP_SECONDS, PeerLostError, RankError
 
 # Imported while the driver prepares the job. Not DeepSpeed, which must first know the device.
@@ -77,6 +77,8 @@ class WorkerProcess:
         return PeerLostError(f"the worker froze for {seconds:.0f} s (faults.stall_timeout)")
 
     def _end(self) -> None:
+        if self._process.poll() is None:
+            kill_descendants(self._process.pid)
         # An idle worker has nothing left to write, and an orderly exit of PyTorch takes a second.
         self._process.kill()
         self._process.wait()

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 
-from strumamba_dist.settings import Settings
+from strumamba_dist.common.settings import Settings
 
 
 class AugmentConfig(Settings):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from strumamba_dist import storage
+from strumamba_dist.common import storage
 
 _TEST_SHARE = 0.2
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.cloud import NO_LABEL
 from strumamba_dist.data.hashing import choose_points, hash_key, random_words
 from strumamba_dist.data.order import SampleOrder
 from strumamba_dist.data.samples import Samples
-from strumamba_dist.data.shard_format import NO_LABEL
-from strumamba_dist.errors import UserError
 
 Batch = dict[str, np.ndarray]
 
@@ -62,12 +62,12 @@ def _read_batch(samples: Samples, ids: np.ndarray, points: int, keys: np.ndarray
         rows = slice(first, first + len(group))
         own_keys = keys[rows]
         chosen = choose_points(own_keys, np.array([len(s.points) for s in group]), points)
-        batch["labels"][rows] = [stored.label for stored in group]
+        batch["labels"][rows] = [NO_LABEL if c.label is None else c.label for c in group]
         batch["seeds"][rows] = own_keys >> 32
-        for row, (stored, indices) in enumerate(zip(group, chosen, strict=True), first):
+        for row, (cloud, indices) in enumerate(zip(group, chosen, strict=True), first):
             # The indices are in range; the default mode would copy through a buffer.
-            stored.points.take(indices, axis=0, out=batch["points"][row], mode="clip")
-            if stored.point_labels is not None:
-                batch["point_labels"][row] = stored.point_labels[indices]
+            cloud.points.take(indices, axis=0, out=batch["points"][row], mode="clip")
+            if cloud.point_labels is not None:
+                batch["point_labels"][row] = cloud.point_labels[indices]
         first = rows.stop
     return batch

@@ -81,10 +81,8 @@ class _Epochs:
         return windows, np.cumsum([0, *sizes])
 
     def _enter_window(self, epoch: int, window: int) -> np.ndarray:
-        shards = self._windows(epoch)[0][window]
-        next_epoch, next_window = divmod(
-            epoch * self._window_count + window + 1, self._window_count
-        )
+        shards = (windows := self._windows(epoch)[0])[window]
+        next_epoch, next_window = divmod(epoch * len(windows) + window + 1, len(windows))
         self._pool.expect(shards.tolist(), self._windows(next_epoch)[0][next_window].tolist())
         places = np.concatenate([np.arange(*self._shard_starts[s : s + 2]) for s in shards])
         return self._pool.ids(places[permutation(hash_key(self._key, epoch, window), len(places))])

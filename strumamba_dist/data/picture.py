@@ -1,11 +1,11 @@
 """Pictures of clouds."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
 
-from strumamba_dist import storage
+from strumamba_dist.common import storage
+from strumamba_dist.common.tables import write_figure
 
 Cell = np.ndarray | tuple[np.ndarray, np.ndarray]
 
@@ -57,9 +57,7 @@ def save_cloud_grid(
             size = np.clip(4000 / max(len(points), 1), 0.3, 5)
             axes.scatter(*(points[:, :2] - centre).T, s=size, linewidths=0, **style)
             axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=100)
-    storage.write_bytes(path, content.getvalue())
+    write_figure(figure, path)
 
 
 def _view(cell: Cell) -> tuple[np.ndarray, np.ndarray | None]:

@@ -5,16 +5,18 @@ import hashlib
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.common.settings import digest
+from strumamba_dist.common.storage import Location
+from strumamba_dist.data.cloud import NO_LABEL, Cloud
 from strumamba_dist.data.order import Pool
-from strumamba_dist.data.shard_format import NO_LABEL, Sample, digest
-from strumamba_dist.data.shard_reader import SplitReader, StoredSample
-from strumamba_dist.data.shard_set import ShardSet
-from strumamba_dist.errors import UserError
-from strumamba_dist.storage import Location
+from strumamba_dist.data.sharding.reader import SplitReader
+from strumamba_dist.data.sharding.shard_set import ShardSet
 
 
 def open_samples(data: Location | Mapping[str, float], split: str) -> "Samples":
@@ -66,13 +68,9 @@ class Samples:
             subset.labels = self.labels[chosen.astype(np.int64)]
         return subset
 
-    def sample(self, index: int) -> Sample:
-        (stored,) = self.read(np.array([index]))
-        label = None if stored.label == NO_LABEL else stored.label
-        fields = stored.description()
-        fields = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
-        fields["label"] = label
-        return Sample(points=stored.points.copy(), point_labels=stored.point_labels, **fields)
+    def sample(self, index: int) -> Cloud:
+        (cloud,) = self.read(np.array([index]), described=True)
+        return replace(cloud, points=cloud.points.copy())
 
     def key(self, index: int) -> str:
         """The path in the source, then `#N` for a cloud of a stack and `@N` for a tile."""
@@ -83,7 +81,7 @@ class Samples:
         sample = self.sample(index)
         return sample.points, sample.point_labels
 
-    def read(self, indices: np.ndarray) -> Iterator[StoredSample]:
+    def read(self, indices: np.ndarray, *, described: bool = False) -> Iterator[Cloud]:
         numbers = self._numbers(indices)
         owners = np.searchsorted(self._starts, numbers, side="right") - 1
         shards, rows = np.empty_like(numbers), numbers - self._starts[owners]
@@ -92,9 +90,12 @@ class Samples:
             shards[own] = reader.shard_of(rows[own])
             rows[own] -= reader.shard_starts[shards[own]]
         for owner, shard, row in zip(owners.tolist(), shards.tolist(), rows.tolist(), strict=True):
-            points, parts, label, description = self._readers[owner].read(shard, row)
-            parts = None if parts is None else self._part_maps[owner][parts]
-            yield StoredSample(points, parts, self._label_maps[owner].item(label), description)
+            cloud = self._readers[owner].read(shard, row, described=described)
+            if cloud.label is not None:
+                cloud.label = self._label_maps[owner].item(cloud.label)
+            if cloud.point_labels is not None:
+                cloud.point_labels = self._part_maps[owner][cloud.point_labels]
+            yield cloud
 
     def pools(self) -> list[Pool]:
         """What the training order needs to know of each set that has samples here."""

@@ -1,26 +1,57 @@
-"""From checked clouds to batches on the device, and from results back to the host."""
+"""From a user's arrays to batches on the device, and from results back to the host."""
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Protocol, TypeVar
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from strumamba_dist.inference.clouds import InputCloud
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.cloud import Axis, Cloud
 from strumamba_dist.model.tokenizer import Patches
 
 # Large clouds end a batch early, so that memory does not grow with the batch size.
 _BATCH_INPUT_POINTS = 1 << 22
 
-
-class _HasPoints(Protocol):
-    @property
-    def points(self) -> np.ndarray: ...
+Clouds = Iterable[ArrayLike | Cloud]
 
 
-Cloud = TypeVar("Cloud", bound=_HasPoints)
+def checked_clouds(clouds: Clouds, up_axis: Axis) -> Iterator[Cloud]:
+    """Finite and upright, with `rows` and `dropped` that refer to the points as given."""
+    if up_axis not in ("x", "y", "z"):
+        raise UserError(f"up_axis={up_axis} must be x, y or z")
+    if isinstance(clouds, str) or not isinstance(clouds, Iterable):
+        raise UserError("pass a list of (n, 3) arrays; strumamba_dist.read_points reads a file")
+    return (_checked(cloud, up_axis, f"cloud {n}") for n, cloud in enumerate(clouds))
+
+
+def _checked(given: Any, up_axis: Axis, name: str) -> Cloud:
+    cloud = given if isinstance(given, Cloud) else Cloud(_coordinates(given, name))
+    cloud = replace(cloud, rows=range(len(cloud.points)), dropped=0)
+    if cloud.flaw() and (flaw := (cloud := cloud.finite()).flaw()):
+        raise UserError(f"{name} {flaw}")
+    return cloud.upright(None if up_axis == "z" else up_axis)
+
+
+def _coordinates(cloud: Any, name: str) -> np.ndarray:
+    if hasattr(cloud, "detach"):  # a tensor, on any device and of any type
+        cloud = cloud.detach().cpu().double().numpy()
+    try:
+        points = np.asarray(cloud)
+    except ValueError:
+        raise UserError(f"{name} has rows of unequal length") from None
+    if points.dtype.kind not in "fiu":
+        raise UserError(
+            f"{name} is not an array of numbers; strumamba_dist.read_points reads a file"
+        )
+    if points.ndim != 2 or points.shape[1] != 3:
+        raise UserError(f"{name} has the shape {points.shape}: pass a list of (n, 3) arrays")
+    # A copy, since a generator may fill one buffer again and again.
+    return points.astype(np.float32 if points.dtype == np.float32 else np.float64)
 
 
 def batched(clouds: Iterable[Cloud], size: int) -> Iterator[list[Cloud]]:
@@ -50,7 +81,7 @@ def padded_batches(clouds: Iterable[Patches], tokens: int) -> Iterator[Patches]:
         yield Patches.join(batch)
 
 
-def stacks(batch: list[InputCloud], device: torch.device) -> list[Tensor]:
+def stacks(batch: list[Cloud], device: torch.device) -> list[Tensor]:
     """The batch in order, with neighbours of one size and type as one (clouds, n, 3) tensor."""
     stacked = []
     arrays = (cloud.points for cloud in batch)

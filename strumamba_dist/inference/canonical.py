@@ -21,13 +21,14 @@ _LARGEST_32_BIT_PRIME = 4_294_967_291
 _REPEAT_STRIDE = 2_654_435_761
 
 
-class Canonical(NamedTuple):
+class Draw(NamedTuple):
     """Whole-numbered float64 coordinates, and the way from them to the model's frame."""
 
     chosen_cells: Tensor  # (batch, points, 3)
     all_cells: Tensor  # (batch, n, 3), in the order given
     centre: Tensor  # (batch, 1, 3)
     scale: Tensor  # (batch, 1, 1)
+    places: Tensor  # (batch, points): of the chosen points, among all in the order of their cells
 
     def placed(self, cells: Tensor) -> Tensor:
         moved = (cells - self.centre).mul_(self.scale)
@@ -37,6 +38,12 @@ class Canonical(NamedTuple):
     def points(self) -> Tensor:
         """(batch, points, 3) float32, centred and scaled as in training."""
         return self.placed(self.chosen_cells)
+
+    @property
+    def indices(self) -> Tensor:
+        """(batch, points): the chosen points' rows. This sorts again, so only on request."""
+        order = _keys(self.all_cells.mT, _MOST_GRID_BITS).argsort(dim=1, stable=True)
+        return order.gather(1, self.places)
 
 
 class Grid:
@@ -51,27 +58,27 @@ class Grid:
         axes -= axes.amin(2, keepdim=True)
         self._extent = axes.amax((1, 2), keepdim=True).clamp_min(1e-30)
         self._cells = _snap_(axes.div_(self._extent), self._bits).mT
-        x, y, z = axes.long().unbind(1)
-        self._keys = _sorted(x << 2 * (self._bits + 1) | y << (self._bits + 1) | z)
+        self._keys = _sorted(_keys(axes, self._bits))
         self._places = torch.arange(clouds.shape[1], device=clouds.device)
         # Points that share a cell are numbered, or they would all be drawn together.
         cell_starts = (self._places * (self._keys != self._keys.roll(1, 1))).cummax(1).values
         repeats = self._places - cell_starts
         self._seeds = (self._keys + repeats * _REPEAT_STRIDE) % _LARGEST_32_BIT_PRIME
 
-    def draw(self, view: int = 0) -> Canonical:
+    def draw(self, view: int = 0) -> Draw:
         """Each `view` is another draw."""
-        bits, keys = self._bits, self._keys.gather(1, self._drawn_places(view))
+        bits, places = self._bits, self._drawn_places(view)
+        keys = self._keys.gather(1, places)
         axes = [keys >> axis * (bits + 1) & 2 ** (bits + 1) - 1 for axis in (2, 1, 0)]
         chosen = torch.stack(axes, 1).double().mT
         # Sums of whole numbers are exact, so the centroid does not depend on how they are grouped.
         centre = chosen.sum(1, keepdim=True) / self._points
         if self._normalize:
             radius = (chosen - centre).square().sum(-1, keepdim=True).amax(1, keepdim=True).sqrt()
-            return Canonical(chosen, self._cells, centre, 1 / radius.clamp_min(1))
+            return Draw(chosen, self._cells, centre, 1 / radius.clamp_min(1), places)
         mantissa = torch.frexp(self._extent).mantissa
         snapped_extent = self._extent / mantissa * _snap_(mantissa.clone(), bits) / 2**bits
-        return Canonical(chosen, self._cells, centre, snapped_extent / 2**bits)
+        return Draw(chosen, self._cells, centre, snapped_extent / 2**bits, places)
 
     def _drawn_places(self, view: int) -> Tensor:
         """(batch, points): a uniform sample in random order, repeated if there are too few.
@@ -84,6 +91,11 @@ class Grid:
         count = min(self._points, len(self._places))
         drawn = _smallest(tickets, count) & 0xFFFFFFFF
         return drawn.repeat(1, -(-self._points // count))[:, : self._points]
+
+
+def _keys(axes: Tensor, bits: int) -> Tensor:
+    x, y, z = axes.long().unbind(1)
+    return x << 2 * (bits + 1) | y << (bits + 1) | z
 
 
 def _snap_(fractions: Tensor, bits: int) -> Tensor:

@@ -1,34 +1,36 @@
-"""The object that `strumamba_dist.load` returns."""
+"""The object that `strumamba_dist.load` returns. A task's subclass adds what its head can do."""
 
 import itertools
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
-from strumamba_dist.checks.kernels import Usage, check_kernels_once
-from strumamba_dist.errors import UserError
-from strumamba_dist.inference.batches import batched, collect, padded_batches, stacks
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.cloud import Axis, Cloud
+from strumamba_dist.inference import batches
+from strumamba_dist.inference.batches import Clouds
 from strumamba_dist.inference.canonical import Grid
-from strumamba_dist.inference.clouds import Axis, InputCloud, checked_clouds
-from strumamba_dist.inference.names import numbers_of
+from strumamba_dist.inference.ranks import Ranks
 from strumamba_dist.inference.replays import Replays
+from strumamba_dist.inference.scores import Scores
 from strumamba_dist.model.acceleration import compile_regions
 from strumamba_dist.model.card import ModelCard
+from strumamba_dist.model.checks import Usage, check_kernels_once
 from strumamba_dist.model.encoder import Encoder, pool_tokens
-from strumamba_dist.model.heads import Classifier, Segmenter, build_network
 from strumamba_dist.model.layers import with_lowered_weights
 from strumamba_dist.model.tokenizer import Patches
 from strumamba_dist.model.weights import load_strictly, read_model
-from strumamba_dist.ops.noise import stream_id, uniform
-from strumamba_dist.ops.processor import supports_bfloat16
+from strumamba_dist.ops.backend import supports_bfloat16
+
+if TYPE_CHECKING:
+    from strumamba_dist.data.samples import Samples
 
 MOST_TOKENS = 65_536
 
@@ -36,11 +38,27 @@ MOST_TOKENS = 65_536
 _GPU_BATCH_TOKENS, _CPU_BATCH_TOKENS = 32_768, 4_096
 # A wide model's batch is smaller, so that it stays in a CPU's cache.
 _CPU_BATCH_FEATURES = 1_024 * 384
-_LABELLED_AT_ONCE = 32_768
-_VOTE_SCALES = (0.8, 1.25)
+
+# Scores samples that all have a label. Every rank must call it.
+Scorer = Callable[["Samples", Ranks], Scores]
+
+
+class PredictionRequest(NamedTuple):
+    """What `strumamba predict` asks of a model."""
+
+    groups: Iterable[list[Cloud]]  # read only as they are asked for
+    clouds: int
+    output: str
+    refuse_input: Callable[[str], None]  # call it before writing to any other URL
+    tokens: int | None
+    votes: int
+    category: str | None
 
 
 class PointModel:
+    # What a served model does unless a request says otherwise.
+    default_method = "embed"
+
     def __init__(
         self, encoder: Encoder, card: ModelCard, *, bf16: bool = True, graphs: bool = True
     ) -> None:
@@ -49,11 +67,16 @@ class PointModel:
         self._replays = Replays() if graphs else None
         self._compiled = False
 
+    @staticmethod
+    def network(card: ModelCard) -> Encoder:
+        """The network that the card describes, with fresh weights."""
+        return Encoder(card.encoder)
+
     @classmethod
     def from_folder(cls, folder: str, device: str | None = None, *, bf16: bool = True) -> Self:
         card, tensors = read_model(folder)
         with torch.random.fork_rng([]):  # loading must not move the caller's random stream
-            network = build_network(card)
+            network = cls.network(card)
         load_strictly(network, tensors, folder)
         model = cls(network.eval().requires_grad_(False), card, bf16=bf16)
         model.move_to(device)
@@ -86,11 +109,7 @@ class PointModel:
         return self
 
     def embed(
-        self,
-        clouds: Iterable[ArrayLike],
-        tokens: int | Literal["auto"] | None = None,
-        *,
-        up_axis: Axis = "z",
+        self, clouds: Clouds, tokens: int | Literal["auto"] | None = None, *, up_axis: Axis = "z"
     ) -> np.ndarray:
         """Clouds, each (n, 3) -> float32 (clouds, 2 * width).
 
@@ -109,126 +128,40 @@ class PointModel:
         def from_points(points: Tensor) -> Tensor:
             return pooled(self.encoder.tokenize(points, length))
 
-        def embedded(batch: list[InputCloud]) -> Tensor:
+        def embedded(batch: list[Cloud]) -> Tensor:
             (points,) = self._model_inputs(batch, length)
             return self._run(("embed", bf16), from_points, points, length)
 
         with self._computing():
             if tokens == "auto":
-                each = map(self._patches, checked_clouds(clouds, up_axis))
-                results = map(pooled, padded_batches(each, self._batch_size(1)))
+                each = map(self._patches, batches.checked_clouds(clouds, up_axis))
+                results = map(pooled, batches.padded_batches(each, self._batch_size(1)))
             else:
                 results = map(embedded, self._batches(clouds, up_axis, length))
-            return collect(results, 2 * self.card.encoder.width)
+            return batches.collect(results, 2 * self.card.encoder.width)
 
-    def predict(
-        self,
-        clouds: Iterable[ArrayLike],
-        tokens: int | None = None,
-        *,
-        up_axis: Axis = "z",
-        votes: int = 1,
-        category: str | Sequence[str] | None = None,
-    ) -> list[str] | list[np.ndarray]:
-        """A classifier gives each cloud's class name. A segmenter gives what `segment` does."""
-        if self.card.task == "segment":
-            if votes != 1:
-                raise UserError("votes is for classifiers, and this model segments")
-            return self.segment(clouds, tokens, up_axis=up_axis, category=category)
-        if category is not None:
-            raise UserError(f"category is for segmenters, and this is a {self.card.task} model")
-        probabilities = self.probabilities(clouds, tokens, up_axis=up_axis, votes=votes)
-        return [self.card.label_names[label] for label in probabilities.argmax(1)]
+    def predict(self, *given: Any, **options: Any) -> list:
+        """The head's answer for each cloud."""
+        raise self._no_head("")
 
-    def probabilities(
-        self,
-        clouds: Iterable[ArrayLike],
-        tokens: int | None = None,
-        *,
-        up_axis: Axis = "z",
-        votes: int = 1,
-    ) -> np.ndarray:
-        """(clouds, classes), in the order of `card.label_names`.
+    def probabilities(self, *given: Any, **options: Any) -> np.ndarray:
+        raise self._no_head(" for classes")
 
-        With `votes`, the logits are the mean over that many resampled and stretched views.
-        """
-        network, length = self.encoder, self._checked_tokens(tokens)
-        if not isinstance(network, Classifier):
-            raise self._wrong_task("classes")
-        if not isinstance(votes, Integral) or votes < 1:
-            raise UserError(f"votes={votes} must be a whole number, at least 1")
-        logits = partial(network.logits, tokens=length)
-        stretches = _vote_stretches(votes).to(self.device)
+    def segment(self, *given: Any, **options: Any) -> list[np.ndarray]:
+        raise self._no_head(" for parts")
 
-        def voted(batch: list[InputCloud]) -> Tensor:
-            drawn = self._model_inputs(batch, length, votes)
-            views = (points * stretch for points, stretch in zip(drawn, stretches, strict=True))
-            each = [self._run("classify", logits, points, length) for points in views]
-            return torch.stack(each).mean(0).softmax(-1)
+    def scorer(self, tokens: int | None = None, votes: int = 1) -> Scorer:
+        """Refuses options that do not fit the head, before any data is read."""
+        raise self._no_head("")
 
-        with self._computing():
-            batches = self._batches(clouds, up_axis, length)
-            return collect(map(voted, batches), len(self.card.label_names))
+    def write_predictions(self, request: PredictionRequest) -> int:
+        """Returns the number of clouds written."""
+        raise self._no_head("")
 
-    def segment(
-        self,
-        clouds: Iterable[ArrayLike],
-        tokens: int | None = None,
-        *,
-        up_axis: Axis = "z",
-        category: str | Sequence[str] | None = None,
-    ) -> list[np.ndarray]:
-        """For each cloud, int64 (n,) numbers in `card.part_names`; -1 for a non-finite point.
-
-        `category` names the kind of object: one for all the clouds, or one for each.
-        """
-        network, length = self.encoder, self._checked_tokens(tokens)
-        if not isinstance(network, Segmenter):
-            raise self._wrong_task("parts")
-        categories = self._categories(category)
-        parts: list[np.ndarray] = []
-        miscount = UserError("category must be one name, or one for each cloud")
-        with self._computing():
-            for batch in self._batches(clouds, up_axis, length):
-                own = list(itertools.islice(categories, len(batch)))
-                if len(own) < len(batch):
-                    raise miscount
-                labelled = self._label_points(network, batch, own, length)
-                parts += map(_with_gaps, labelled, batch)
-        if isinstance(category, Iterable) and not isinstance(category, str) and list(categories):
-            raise miscount
-        return parts
-
-    def _label_points(
-        self, network: Segmenter, batch: list[InputCloud], categories: list[int], tokens: int
-    ) -> Iterator[np.ndarray]:
-        config, count = self.card.encoder, self._points(tokens, len(batch[0].points))
-        raw = stacks(batch, self.device)
-        groups = [Grid(stack, count, normalize=config.normalize).draw() for stack in raw]
-        own = torch.tensor(categories, device=self.device)
-        summary, positions = network.summarise(torch.cat([g.points for g in groups]), own, tokens)
-        sizes = [len(stack) for stack in raw]
-        for group, *known, kinds in zip(
-            groups, summary.split(sizes), positions.split(sizes), own.split(sizes), strict=True
-        ):
-            pieces = group.all_cells.split(max(1, _LABELLED_AT_ONCE // len(kinds)), 1)
-            labels = [network.head(*known, group.placed(p), kinds, None).argmax(-1) for p in pieces]
-            yield from torch.cat(labels, 1).cpu().numpy()
-
-    def _categories(self, category: str | Sequence[str] | None) -> Iterator[int]:
-        names = self.card.label_names
-        if category is None:
-            if len(names) > 1:
-                raise UserError(f"category= is required: one of {', '.join(names)}")
-            return itertools.repeat(0)
-        if isinstance(category, str) or not isinstance(category, Iterable):
-            return itertools.repeat(numbers_of([str(category)], names, "category")[0])
-        return iter(numbers_of(list(map(str, category)), names, "category"))
-
-    def _wrong_task(self, wanted: str) -> UserError:
+    def _no_head(self, purpose: str) -> UserError:
         return UserError(
-            f"this is a {self.card.task} model, with no head for {wanted}: "
-            "`strumamba finetune` trains one"
+            f"this is a {self.card.task} model, with no head{purpose}: "
+            "`strumamba finetune` trains one, and `strumamba probe` scores an encoder"
         )
 
     def _checked_tokens(self, tokens: int | None) -> int:
@@ -249,12 +182,12 @@ class PointModel:
         in_proportion = max(config.patch_points, tokens * config.points // config.tokens)
         return min(in_proportion, max(available, config.points))
 
-    def _own_tokens(self, cloud: InputCloud) -> int:
+    def _own_tokens(self, cloud: Cloud) -> int:
         config = self.card.encoder
         whole = len(cloud.points) * config.tokens // config.points
         return min(max(whole, config.tokens), max(MOST_TOKENS, config.tokens))
 
-    def _patches(self, cloud: InputCloud) -> Patches:
+    def _patches(self, cloud: Cloud) -> Patches:
         tokens = self._own_tokens(cloud)
         (points,) = self._model_inputs([cloud], tokens)
         return self.encoder.tokenize(points, tokens)
@@ -263,17 +196,14 @@ class PointModel:
         on_cpu = min(_CPU_BATCH_TOKENS, _CPU_BATCH_FEATURES // self.card.encoder.width)
         return max(1, (_GPU_BATCH_TOKENS if self.device.type == "cuda" else on_cpu) // tokens)
 
-    def _batches(
-        self, clouds: Iterable[ArrayLike], up_axis: Axis, tokens: int
-    ) -> Iterator[list[InputCloud]]:
-        runs = itertools.groupby(
-            checked_clouds(clouds, up_axis), lambda cloud: self._points(tokens, len(cloud.points))
-        )
-        return (batch for _, run in runs for batch in batched(run, self._batch_size(tokens)))
+    def _batches(self, clouds: Clouds, up_axis: Axis, tokens: int) -> Iterator[list[Cloud]]:
+        checked = batches.checked_clouds(clouds, up_axis)
+        for _, run in itertools.groupby(checked, lambda c: self._points(tokens, len(c.points))):
+            yield from batches.batched(run, self._batch_size(tokens))
 
-    def _model_inputs(self, batch: list[InputCloud], tokens: int, views: int = 1) -> list[Tensor]:
+    def _model_inputs(self, batch: list[Cloud], tokens: int, views: int = 1) -> list[Tensor]:
         """For each view, the batch's points (clouds, points, 3)."""
-        raw, count = stacks(batch, self.device), self._points(tokens, len(batch[0].points))
+        raw, count = batches.stacks(batch, self.device), self._points(tokens, len(batch[0].points))
         grid = partial(Grid, points=count, normalize=self.card.encoder.normalize)
         # A graph for every input size would never be used twice, so only the model's own has one.
         if views == 1 and len(raw) == 1 and raw[0].shape[1] == count:
@@ -314,19 +244,3 @@ def chosen_device(name: str | None) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= (gpus := torch.cuda.device_count()):
         raise UserError(f"device={name}: this machine has {gpus} GPUs")
     return device
-
-
-def _vote_stretches(votes: int) -> Tensor:
-    """(votes, 3) scales of the axes. The first view is the cloud as it is."""
-    low, high = _VOTE_SCALES
-    stretches = low + (high - low) * uniform(torch.arange(votes), stream_id("votes"), 3)
-    stretches[0] = 1
-    return stretches
-
-
-def _with_gaps(labels: np.ndarray, cloud: InputCloud) -> np.ndarray:
-    if cloud.finite is None:
-        return labels
-    spread = np.full(len(cloud.finite), -1)
-    spread[cloud.finite] = labels
-    return spread

@@ -7,10 +7,9 @@ import torch
 from torch.nn import functional
 
 from strumamba_dist.data.samples import Samples
-from strumamba_dist.inference.names import renumbered
 from strumamba_dist.inference.point_model import PointModel
-from strumamba_dist.inference.scoring import Scores, class_scores
-from strumamba_dist.inference.team import ALONE, Team
+from strumamba_dist.inference.ranks import ALONE, Ranks
+from strumamba_dist.inference.scores import Scores, class_scores, renumbered
 from strumamba_dist.ops.svm import fit_svm
 
 # scikit-learn's C, as in the field's code.
@@ -21,7 +20,7 @@ def linear_probe(
     model: PointModel,
     fitted: Samples,
     scored: Samples,
-    team: Team = ALONE,
+    ranks: Ranks = ALONE,
     *,
     tokens: int | None = None,
 ) -> Scores | None:
@@ -31,8 +30,8 @@ def linear_probe(
     """
     truth = renumbered(scored.labels, scored.label_names, fitted.label_names, "class")
     embed = partial(model.embed, tokens=tokens)
-    known, unknown = (team.map_clouds(embed, samples) for samples in (fitted, scored))
-    if team.rank or not (np.isfinite(known).all() and np.isfinite(unknown).all()):
+    known, unknown = (ranks.map_clouds(embed, samples) for samples in (fitted, scored))
+    if ranks.rank or not (np.isfinite(known).all() and np.isfinite(unknown).all()):
         return None
     return class_scores(truth, _svm_labels(known, fitted.labels, unknown), fitted.label_names)
 

@@ -7,15 +7,42 @@ from collections.abc import Callable, Hashable, Sequence
 import torch
 from torch import Tensor
 
-from strumamba_dist.checks.replay import CheckedReplay
-from strumamba_dist.model.acceleration import Tensors
+from strumamba_dist.model.acceleration import GraphReplay, Tensors, eagerly
+from strumamba_dist.model.checks import MismatchError, relative_error
 
+# Compiled bfloat16 rounds in other places than eager bfloat16, which costs about 0.01.
+_LARGEST_GAP = 0.05
 # Each graph holds its own activations.
 _MOST_GRAPHS = 16
 # A graph's input and output buffers serve one caller at a time.
 _TURN = threading.Lock()
 
 Replay = Callable[[Tensors], Tensor]
+
+
+class CheckedReplay(GraphReplay):
+    """The eager call costs less than the capture, so every graph is checked and none remembered."""
+
+    def __init__(self, function: Callable[[Tensors], Tensor]) -> None:
+        super().__init__(function)
+        self._passed = False
+
+    def __call__(self, inputs: Tensors) -> Tensor:
+        if self._passed:
+            return super().__call__(inputs)
+        with eagerly():
+            want = self._function(inputs)
+        # Captured on mirrored clouds, a graph that ignores its new input is caught.
+        super().__call__({name: -tensor for name, tensor in inputs.items()})
+        got = super().__call__(inputs)
+        if want.isfinite().all():
+            if not (gap := relative_error(got, want)) <= _LARGEST_GAP:
+                raise MismatchError(
+                    f"the model's CUDA graph differs from an eager call on {got.device}, by "
+                    f"{gap:.2g} of the result's norm\ndevice=cpu computes without it."
+                )
+            self._passed = True
+        return got
 
 
 class Replays:

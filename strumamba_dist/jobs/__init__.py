@@ -1,4 +1,1 @@
-"""The jobs that users start: configuration and wiring."""
-
-# Where `strumamba ui` listens.
-UI_PORT = 5000
+"""One function for each job, with typed settings. The commands call these."""

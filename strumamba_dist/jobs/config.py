@@ -1,138 +1,103 @@
-"""Defaults, then a preset's YAML, then dotted `key=value` overrides."""
+"""A training job's settings: those that every job has, and its task's."""
 
-import difflib
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, Self
 
-import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from strumamba_dist.errors import UserError
-from strumamba_dist.redaction import redact
-from strumamba_dist.settings import Settings, bundled_folder
+from strumamba_dist.cluster.launchers import LaunchConfig, torchrun_size
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.common.presets import layered, merged_keys, read_preset
+from strumamba_dist.common.settings import Settings, validated
+from strumamba_dist.data.sharding import ShardConfig
+from strumamba_dist.tasks import tasks_of
+from strumamba_dist.tasks.settings import FROM_SCRATCH, TaskSettings
+from strumamba_dist.tracking.config import TrackingConfig
 
-SettingsType = TypeVar("SettingsType", bound=Settings)
-
-# Two ways to say one thing: the one given later replaces the other.
-_ALTERNATIVES = {"steps": "epochs", "epochs": "steps"}
-
-
-def resolve_config(
-    cls: type[SettingsType],
-    preset: str | None,
-    overrides: Sequence[str],
-    defaults: dict[str, Any] | None = None,
-) -> SettingsType:
-    """Build checked settings. `preset` is a bundled preset's name or a YAML file's path."""
-    given: dict[str, Any] = {}
-    for override in overrides:
-        given = _merge(given, _parse_override(cls, override))
-    values = _layer(_layer(defaults or {}, _read_preset(preset, ()) if preset else {}), given)
-    try:
-        return cls.model_validate(values)
-    except ValidationError as error:
-        problems = dict.fromkeys(_describe(cls, problem) for problem in error.errors())
-        raise UserError("\n".join(problems)) from None
+# What a resumed job may change. The data is compared by its fingerprint instead.
+_FREE_KEYS = frozenset(
+    {"data", "generated", "shard", "out", "steps", "epochs"}
+    | {"workers", "device", "launcher", "zero", "accumulation"}
+    | {"bf16", "compile", "cuda_graphs", "kernels", "recompute_activations"}
+    | {"checkpoint", "log", "faults", "tracking"}
+)
 
 
-def refuse_other_commands_preset(preset: str, command: str) -> None:
-    if preset in _bundled() and (owner := _command_of(preset)) != command:
-        own = ", ".join(name for name in _bundled() if _command_of(name) == command)
-        raise UserError(f"{preset} is a preset of `strumamba {owner}`. Those of {command}: {own}")
+class GeneratedConfig(Settings):
+    count: PositiveInt = 600
+    points: PositiveInt = 1024
+    seed: NonNegativeInt = 0
 
 
-def show_settings(settings: Settings) -> None:
-    """Every key with its value, in a form that is itself a preset."""
-    values = settings.model_dump(mode="json", exclude={"encoder_copy", "lineage"})
-    if values.get("encoder", "none") != "none":  # the rest come from the encoder
-        values["model"] = settings.model_dump(exclude_unset=True).get("model", {})
-    unused = [key for key in _ALTERNATIVES if values.get(key) is None]
-    shown = {key: value for key, value in values.items() if key not in unused}
-    print(redact(yaml.safe_dump(shown, sort_keys=False)), end="")
+class JobConfig(LaunchConfig):
+    task: TaskSettings = Field(exclude=True)
+    # Shards or raw files, or several of them with weights.
+    data: str | dict[str, float] | None = None
+    # Simple shapes to train on when there is no `data`.
+    generated: GeneratedConfig | None = None
+    shard: ShardConfig = ShardConfig()
+    out: str = Field(min_length=1)
+    tracking: TrackingConfig = Field(default={}, validate_default=True)  # type: ignore[assignment]
+
+    @field_validator("tracking", mode="before")
+    @classmethod
+    def _named(cls, keys: Any, info: ValidationInfo) -> Any:
+        task = info.data.get("task")
+        return {"name": task.registered_as} | keys if task and isinstance(keys, dict) else keys
+
+    @model_validator(mode="after")
+    def _check_job(self) -> Self:
+        if not self.data and not self.generated:
+            raise ValueError("data= is required: a folder of shards or of point files")
+        if self.task.series() and self.tracking.alias:
+            raise ValueError("tracking.alias names one model, and this command trains several")
+        return self
+
+    def flat(self, *, exclude_defaults: bool = False) -> dict[str, Any]:
+        """As users give them: the task's beside the job's, and `task` where there is a choice."""
+        task, dump = self.task, partial(Settings.model_dump, exclude_defaults=exclude_defaults)
+        named = {} if task.name == task.command else {"task": task.name}
+        return named | dump(self, mode="json") | dump(task, mode="json")
+
+    def changed(self, **keys: Any) -> Self:
+        """A copy with other values, already checked, for the job's keys or the task's."""
+        tasks = {key: keys.pop(key) for key in type(self.task).model_fields if key in keys}
+        return self.model_copy(update=keys | {"task": self.task.model_copy(update=tasks)})
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that make this run the one it is."""
+        keys = self.flat()
+        for free in _FREE_KEYS | self.task.free_keys:
+            section, _, name = free.rpartition(".")
+            ((keys[section] or {}) if section else keys).pop(name, None)
+        return keys
 
 
-def _bundled() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(bundled_folder("presets").glob("*.yaml"))}
-
-
-def _command_of(preset: str) -> str:
-    keys = _read_preset(preset, ())
-    return "ablate" if "variants" in keys else "finetune" if "task" in keys else "pretrain"
-
-
-def _read_preset(preset: str, extending: tuple[Path, ...]) -> dict[str, Any]:
-    presets = _bundled()
-    folder = extending[-1].parent if extending else Path()
-    path = presets.get(preset, folder / preset).resolve()
-    if not path.is_file():
-        raise UserError(f"'{preset}' is neither a file nor a preset: {', '.join(sorted(presets))}")
-    if path in extending:
-        raise UserError(f"{path} extends itself")
-    try:
-        values = yaml.safe_load(path.read_bytes()) or {}
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {error}") from None
-    if not isinstance(values, dict):
-        raise UserError(f"{path} must hold `key: value` lines")
-    parent = values.pop("extends", None)
-    return _layer(_read_preset(str(parent), (*extending, path)), values) if parent else values
-
-
-def _parse_override(cls: type[BaseModel], override: str) -> dict[str, Any]:
-    key, equals, text = override.partition("=")
-    if key.startswith("-"):
-        raise UserError(f"there is no option {key}: give a setting as {key.lstrip('-')}=VALUE")
-    if not equals:
-        raise UserError(f"'{override}' is not of the form key=value")
-    annotation = _fields(cls).get(key)
-    # A path such as `007` or `on` stays the text that was typed.
-    is_text = annotation is str or (str in get_args(annotation) and not text.startswith("{"))
-    try:
-        value: Any = text if is_text else yaml.safe_load(text)
-    except yaml.YAMLError:
-        raise UserError(f"{key}: cannot read the value '{text}'") from None
-    for name in reversed(key.split(".")):
-        value = {name: value}
-    return value
-
-
-def _layer(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
-    kept = {key: value for key, value in lower.items() if _ALTERNATIVES.get(key) not in upper}
-    if "data" in upper:  # a mix of data sets is replaced whole
-        kept.pop("data", None)
-    return _merge(kept, upper)
-
-
-def _merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(lower)
-    for key, value in upper.items():
-        nested = isinstance(value, dict) and isinstance(lower.get(key), dict)
-        merged[key] = _merge(lower[key], value) if nested else value
-    return merged
-
-
-def _fields(cls: type[BaseModel], prefix: str = "") -> dict[str, Any]:
-    """Every dotted key with its annotation."""
-    fields: dict[str, Any] = {}
-    for name, field in cls.model_fields.items():
-        fields[prefix + name] = field.annotation
-        for option in (field.annotation, *get_args(field.annotation)):
-            if isinstance(option, type) and issubclass(option, BaseModel):
-                fields |= _fields(option, f"{prefix}{name}.")
-    return fields
-
-
-def _describe(cls: type[BaseModel], problem: Any) -> str:
-    key = ".".join(map(str, problem["loc"]))
-    if problem["type"] == "extra_forbidden":
-        known = _fields(cls)
-        close = [name for name in known if name.endswith(f".{key}")]
-        close = close or difflib.get_close_matches(key, known, n=2)
-        return f"unknown key '{key}'" + (f"; did you mean {' or '.join(close)}?" if close else "")
-    if problem["type"] == "missing":
-        meaning = key in cls.model_fields and cls.model_fields[key].description
-        return f"{key}= is required" + (f": {meaning}" if meaning else "")
-    if problem["type"] == "value_error":
-        return (f"{key}: " if key else "") + str(problem["ctx"]["error"])
-    return f"{key}={problem['input']}: {problem['msg'].lower()}"
+def job_config(command: str, preset: str, given: dict[str, Any]) -> JobConfig:
+    """The defaults, then a preset of the command, then the `given` keys."""
+    if size := torchrun_size():
+        fixed = {"workers": size, "launcher": "process", "faults": {"retries": 0}}
+        given = merged_keys(given, fixed)
+    elif given.get("launcher") == "process":  # one worker, however many the preset has
+        given = {"workers": 1} | given
+    values = layered({"out": f"runs/{Path(preset).stem}"} | read_preset(preset, command), given)
+    tasks = tasks_of(command)
+    name = values.pop("task") if "task" in values and len(tasks) > 1 else next(iter(tasks))
+    if not isinstance(name, str) or name not in tasks:
+        raise UserError(f"task={name}: the tasks of {command} are {', '.join(tasks)}")
+    own = {key: values.pop(key) for key in tasks[name].model_fields if key in values}
+    if str(own.get("encoder", "")).lower() == FROM_SCRATCH:
+        architecture = read_preset(str(own.get("architecture", "base")), "pretrain")
+        own = merged_keys({"model": architecture.get("model", {})}, own)
+    if "task" in values:
+        raise UserError(f"unknown key 'task': `strumamba {command}` has one task")
+    task = validated(tasks[name], own, JobConfig)
+    return validated(JobConfig, values | {"task": task}, tasks[name])

@@ -1,4 +1,4 @@
-"""`strumamba doctor`: what a job needs, checked on every node before a job finds out."""
+"""What a job needs, checked on every node before a job finds out."""
 
 import os
 import platform
@@ -15,24 +15,20 @@ from typing import Any, Literal, NamedTuple
 
 from packaging.requirements import Requirement
 
-from strumamba_dist import storage
-from strumamba_dist.caches import give_triton_a_cache
-from strumamba_dist.checks.versions import code_digest, installed_version
-from strumamba_dist.data.shard_format import digest
-from strumamba_dist.data.shard_reader import SplitReader
-from strumamba_dist.data.shard_set import ShardSet, is_shard_set
-from strumamba_dist.errors import UserError
-from strumamba_dist.jobs.config import resolve_config
-from strumamba_dist.jobs.progress import say
-from strumamba_dist.settings import Settings
-from strumamba_dist.tracking.config import is_private, tracking_uri
-from strumamba_dist.tracking.health import check_store
+from strumamba_dist.cluster.machine import will_embed
+from strumamba_dist.common import storage
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.common.installation import code_digest, give_triton_a_cache, installed_version
+from strumamba_dist.common.settings import Settings, digest
+from strumamba_dist.data.sharding.reader import SplitReader
+from strumamba_dist.data.sharding.shard_set import ShardSet, is_shard_set
+from strumamba_dist.tracking.config import check_store, is_private, tracking_uri
 
 _PACKAGE = "strumamba-dist"
 _LIBRARIES = ("torch", "numba", "triton", "deepspeed", "ray", "mlflow", "numpy")
 _REINSTALL = "Install the same wheel, with the same dependencies, on every node."
 _SHARE = "Use a file system that every node mounts, or an object store and credentials on each."
-# Checks that must say the same on every node, and the mend when they do not.
+# Checks that must say the same on every node, and the fix when they do not.
 _MUST_AGREE = {"versions": _REINSTALL, "data": _SHARE}
 
 
@@ -41,7 +37,7 @@ class DoctorConfig(Settings):
     out: str | None = None
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     status: Literal["ok", "not run", "FAILED"]
     text: str
 
@@ -50,62 +46,56 @@ class _NotRunError(Exception):
     """The check does not apply here, for the reason given."""
 
 
-def doctor_command(overrides: list[str]) -> None:
-    config = resolve_config(DoctorConfig, None, overrides)
+def doctor(config: DoctorConfig) -> dict[str, dict[str, CheckResult]]:
+    """By node, and then by check."""
     with _marker_in(config.out) as marker:
         data = config.data and storage.absolute(config.data)
         nodes = _examine_nodes(partial(examine, data, marker, tracking_uri()))
     if len(nodes) > 1:
         nodes["between the nodes"] = _compare(nodes, tracking_uri())
-    for name, findings in nodes.items():
-        say(name)
-        for check, (status, text) in findings.items():
-            say(f"  {status:<8}{check:<12}" + text.replace("\n", "\n" + " " * 22))
-    statuses = [finding.status for findings in nodes.values() for finding in findings.values()]
-    if failed := statuses.count("FAILED"):
-        raise UserError(f"{failed} of {len(statuses)} checks failed")
-    say(f"{statuses.count('ok')} checks passed, {statuses.count('not run')} not run")
+    return nodes
 
 
-def examine(data: str | None, marker: str | Finding, store: str) -> dict[str, Finding]:
+def examine(data: str | None, marker: str | CheckResult, store: str) -> dict[str, CheckResult]:
     """Check this machine. `marker` is the file that the driver left in `out=`, or why not."""
-    from strumamba_dist.checks.kernels import OPS
+    from strumamba_dist.model.checks import OPS
 
     checks: dict[str, Callable[[], str]] = {"versions": _versions, "devices": _devices}
     checks |= {op: partial(_kernel, op) for op in OPS}
-    findings = {name: _attempt(check) for name, check in checks.items()}
-    findings["data"] = _attempt(partial(_data, data), _SHARE)
-    findings["out"] = _attempt(partial(_out, marker), _SHARE) if isinstance(marker, str) else marker
-    findings["tracking"] = _attempt(partial(check_store, store))
-    return findings
+    results = {name: _attempt(check) for name, check in checks.items()}
+    results["data"] = _attempt(partial(_data, data), _SHARE)
+    results["out"] = _attempt(partial(_out, marker), _SHARE) if isinstance(marker, str) else marker
+    results["tracking"] = _attempt(partial(check_store, store))
+    return results
 
 
-def _examine_nodes(check: Callable[[], dict[str, Finding]]) -> dict[str, dict[str, Finding]]:
-    from strumamba_dist.cluster.address import will_embed
-    from strumamba_dist.cluster.doctor import on_every_node
+def _examine_nodes(
+    check: Callable[[], dict[str, CheckResult]],
+) -> dict[str, dict[str, CheckResult]]:
+    from strumamba_dist.cluster.ray_tasks import on_every_node
 
     if will_embed():
         return {f"{socket.gethostname()} (no Ray cluster is running)": check()}
     return {
-        name: {"start": Finding("FAILED", f"{answer}\n{_REINSTALL}")}
+        name: {"start": CheckResult("FAILED", f"{answer}\n{_REINSTALL}")}
         if isinstance(answer, UserError)
         else answer
         for name, answer in on_every_node(check).items()
     }
 
 
-def _attempt(check: Callable[[], str], mend: str = "") -> Finding:
+def _attempt(check: Callable[[], str], fix: str = "") -> CheckResult:
     try:
-        return Finding("ok", check())
+        return CheckResult("ok", check())
     except _NotRunError as reason:
-        return Finding("not run", str(reason))
+        return CheckResult("not run", str(reason))
     except Exception as error:  # whatever broke, the other checks still have something to say
-        return Finding("FAILED", f"{str(error) or repr(error)}\n{mend}".strip())
+        return CheckResult("FAILED", f"{str(error) or repr(error)}\n{fix}".strip())
 
 
-def _compare(nodes: Mapping[str, Mapping[str, Finding]], store: str) -> dict[str, Finding]:
-    findings = {}
-    for check, mend in _MUST_AGREE.items():
+def _compare(nodes: Mapping[str, Mapping[str, CheckResult]], store: str) -> dict[str, CheckResult]:
+    results = {}
+    for check, fix in _MUST_AGREE.items():
         passed = {
             name: found[check].text
             for name, found in nodes.items()
@@ -113,17 +103,17 @@ def _compare(nodes: Mapping[str, Mapping[str, Finding]], store: str) -> dict[str
         }
         first = next(iter(passed), "")
         if others := [name for name in passed if passed[name] != passed[first]]:
-            text = f"not the same on {', '.join(others)} as on {first}\n{mend}"
-            findings[check] = Finding("FAILED", text)
+            text = f"not the same on {', '.join(others)} as on {first}\n{fix}"
+            results[check] = CheckResult("FAILED", text)
         elif len(passed) == len(nodes):
-            findings[check] = Finding("ok", "the same on every node")
+            results[check] = CheckResult("ok", "the same on every node")
     if is_private(store):
-        findings["tracking"] = Finding(
+        results["tracking"] = CheckResult(
             "FAILED",
             f"{store} is another store on each node\n"
             "Start `mlflow server` and set MLFLOW_TRACKING_URI to its address.",
         )
-    return findings
+    return results
 
 
 def _versions() -> str:
@@ -168,8 +158,8 @@ def _devices() -> str:
 def _kernel(op: str) -> str:
     import torch
 
-    from strumamba_dist.checks.kernels import Usage, check_kernel
     from strumamba_dist.inference.point_model import chosen_device
+    from strumamba_dist.model.checks import Usage, check_kernel
     from strumamba_dist.ops.backend import resolve
 
     give_triton_a_cache()
@@ -198,10 +188,10 @@ def _data(url: str | None) -> str:
 
 
 @contextmanager
-def _marker_in(out: str | None) -> Iterator[str | Finding]:
+def _marker_in(out: str | None) -> Iterator[str | CheckResult]:
     """A node that sees this file shares the folder. No folder is made for it."""
     if not out:
-        yield Finding("not run", "give out=")
+        yield CheckResult("not run", "give out=")
         return
     folder = storage.absolute(out)
     while storage.is_local(folder) and not storage.exists(folder):
@@ -210,7 +200,9 @@ def _marker_in(out: str | None) -> Iterator[str | Finding]:
     try:
         storage.write_bytes(marker, b"")
     except Exception as error:  # each store has its own errors for keys and connections
-        yield Finding("FAILED", f"cannot write to {out}: {error}\nCheck its name and permissions.")
+        yield CheckResult(
+            "FAILED", f"cannot write to {out}: {error}\nCheck its name and permissions."
+        )
         return
     try:
         yield marker

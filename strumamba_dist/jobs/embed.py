@@ -1,20 +1,24 @@
-"""`strumamba embed`."""
+"""A vector for each cloud of files and shards, in this process or shared out."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import PositiveInt, model_validator
 
-from strumamba_dist.cluster.address import has_ray
-from strumamba_dist.errors import UserError
-from strumamba_dist.inference.outputs import write_arrays
-from strumamba_dist.inference.sources import Piece
-from strumamba_dist.jobs.file_commands import FileCommandConfig, parse_inputs, report_problems
-from strumamba_dist.jobs.progress import progress_bar, say
+from strumamba_dist.cluster.machine import has_ray, local_gpu_count
+from strumamba_dist.cluster.mapping import map_tasks
+from strumamba_dist.common.console import progress_bar, say
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.common.tables import write_arrays
+from strumamba_dist.data.cloud import Cloud
+from strumamba_dist.data.inputs import InputPart, read_inputs
+from strumamba_dist.jobs.files import FilesConfig, checked_inputs, report_problems
+from strumamba_dist.jobs.load import load
 
 if TYPE_CHECKING:
-    from strumamba_dist.inference.bulk import Embedded, Embedder
+    from strumamba_dist.inference.point_model import PointModel
 
 # Below these numbers of clouds, starting workers and compiling take longer than they save.
 _CLOUDS_FOR_WORKERS = 4096
@@ -25,7 +29,7 @@ _TASK_CLOUDS, _TASK_FILES = 1024, 64
 _RETRIES = 3
 
 
-class EmbedConfig(FileCommandConfig):
+class EmbedConfig(FilesConfig):
     # `auto` gives each cloud the length that takes in all of its points.
     tokens: PositiveInt | Literal["auto"] | None = None  # type: ignore[assignment]
     launcher: Literal["auto", "ray", "process"] = "auto"
@@ -40,70 +44,86 @@ class EmbedConfig(FileCommandConfig):
             raise ValueError("launcher=process is one worker")
         return self
 
-    def place(self, clouds: int) -> Literal["ray", "cores", "process"]:
-        """A private Ray is slow to start, so `auto` starts one only to share out GPUs."""
-        if self.launcher != "auto":
-            return self.launcher
-        is_bulk = clouds >= _CLOUDS_FOR_WORKERS and ":" not in self.device
-        if not (self.workers > 1 if self.workers else is_bulk):
-            return "process"
-        from strumamba_dist.jobs.launchers import local_gpu_count
 
-        gpus = local_gpu_count(self.device)
-        if has_ray() or gpus > 1 or (gpus and self.workers):
-            return "ray"
-        return "cores" if self.device in ("auto", "cpu") and not gpus else "process"
+class Embedded(NamedTuple):
+    keys: list[str]
+    embeddings: np.ndarray
+    problems: list[str]
 
 
-def embed_command(model: str, arguments: list[str], output: str) -> None:
+@dataclass
+class Embedder:
+    """Can be pickled before its first call, which moves the model to its device."""
+
+    model: "PointModel"
+    config: EmbedConfig
+    compiles: bool
+    _ready: bool = False
+
+    def __call__(self, parts: Iterable[InputPart]) -> Embedded:
+        if not self._ready:
+            self.model.move_to(self.config.device)
+            if self.compiles:
+                self.model.compile()
+            self._ready = True
+        keys: list[str] = []
+        problems: list[str] = []
+
+        def clouds() -> Iterator[Cloud]:
+            for cloud in read_inputs(parts, problems):
+                keys.append(cloud.name)
+                yield cloud
+
+        return Embedded(keys, self.model.embed(clouds(), self.config.tokens), problems)
+
+
+def embed(model: str, paths: Sequence[str], output: str, config: EmbedConfig) -> None:
     if not output.endswith(".npz"):
         raise UserError(f"-o {output} must end in .npz")
-    pieces, config = parse_inputs(EmbedConfig, arguments, output)
-    from strumamba_dist.inference.bulk import Embedder
-    from strumamba_dist.loading import load
-
-    total = sum(map(len, pieces))
+    parts, _ = checked_inputs(paths, output, config)
+    total = sum(map(len, parts))
     loaded = load(model, "cpu", bf16=config.bf16)
     loaded.embed([], config.tokens)  # refuses a bad length before Ray starts
     # With `auto`, nearly every cloud has a length of its own, which would be compiled anew.
     compiles = total >= _CLOUDS_FOR_COMPILING and config.tokens != "auto"
-    embedder = Embedder(loaded, config.device, config.tokens, compiles)
+    embedder, tasks = Embedder(loaded, config, compiles), list(_tasks(parts))
+    results: Iterable[tuple[int, Embedded]] = enumerate(map(embedder, tasks))
+    if (place := chosen_place(config, total)) != "process":
+        on_ray, workers, device = place == "ray", config.workers, config.device
+        results = map_tasks(
+            embedder, tasks, on_ray=on_ray, workers=workers, retries=_RETRIES, device=device
+        )
     finished, done = {}, 0
-    with progress_bar("Embedding", total) as bar:
-        for index, result in _embedded(embedder, list(_tasks(pieces)), config, total):
+    with progress_bar("Embedding", total) as show:
+        for index, result in results:
             finished[index] = result
-            bar.update(done := done + len(result.keys))
-    results = [finished[index] for index in sorted(finished)]
+            show(done := done + len(result.keys))
+    ordered = [finished[index] for index in sorted(finished)]
     if done:
-        keys = np.array([key for result in results for key in result.keys])
-        embeddings = np.concatenate([result.embeddings for result in results])
+        keys = np.array([key for result in ordered for key in result.keys])
+        embeddings = np.concatenate([result.embeddings for result in ordered])
         write_arrays(output, keys=keys, embeddings=embeddings)
         say(f"Wrote {done:,} embeddings of {embeddings.shape[1]} numbers to {output}")
-    report_problems([problem for result in results for problem in result.problems], done)
+    report_problems([problem for result in ordered for problem in result.problems], done)
 
 
-def _embedded(
-    embedder: "Embedder", tasks: list[list[Piece]], config: EmbedConfig, clouds: int
-) -> Iterable[tuple[int, "Embedded"]]:
-    """Each task's place in `tasks` and its result, in any order."""
-    place = config.place(clouds)
-    if place == "process":
-        return enumerate(map(embedder, tasks))
-    if place == "cores":
-        from strumamba_dist.cluster.processes import map_on_processes
-
-        return map_on_processes(embedder, tasks, workers=config.workers, retries=_RETRIES)
-    from strumamba_dist.cluster.embedding import map_on_actors
-
-    return map_on_actors(
-        embedder, tasks, workers=config.workers, device=config.device, retries=_RETRIES
-    )
+def chosen_place(config: EmbedConfig, clouds: int) -> Literal["ray", "cores", "process"]:
+    """A private Ray is slow to start, so `auto` starts one only to share out GPUs."""
+    if config.launcher != "auto":
+        return config.launcher
+    is_bulk = clouds >= _CLOUDS_FOR_WORKERS and ":" not in config.device
+    if not (config.workers > 1 if config.workers else is_bulk):
+        return "process"
+    gpus = local_gpu_count(config.device)
+    if has_ray() or gpus > 1 or (gpus and config.workers):
+        return "ray"
+    return "cores" if config.device in ("auto", "cpu") and not gpus else "process"
 
 
-def _tasks(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
-    task: list[Piece] = []
-    for piece in pieces:
-        task.append(piece)
+def _tasks(parts: Sequence[InputPart]) -> Iterator[list[InputPart]]:
+    task: list[InputPart] = []
+    for part in parts:
+        task.append(part)
         if len(task) == _TASK_FILES or sum(map(len, task)) >= _TASK_CLOUDS:
             yield task
             task = []

@@ -1,19 +1,22 @@
 """The encoder that a finetune job starts from, copied once into the job's folder."""
 
-import tempfile
-from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import ValidationError
 
-from strumamba_dist import storage
-from strumamba_dist.errors import UserError
-from strumamba_dist.model.card import CARD_FILE, WEIGHTS_FILE, ModelCard, model_folder
-from strumamba_dist.model.config import EncoderConfig
-from strumamba_dist.redaction import redact
-from strumamba_dist.stored import StoredDocument
+from strumamba_dist.common import storage
+from strumamba_dist.common.errors import UserError, redact
+from strumamba_dist.common.settings import StoredDocument
+from strumamba_dist.jobs.load import model_files
+from strumamba_dist.model.card import (
+    CARD_FILE,
+    WEIGHTS_FILE,
+    EncoderConfig,
+    ModelCard,
+)
+from strumamba_dist.runs.folder import RunFolder
+from strumamba_dist.tasks import open_model
 
-FOLDER_NAME = "initial-encoder"
 _ORIGIN_FILE = "origin.json"
 
 # No tensor's shape or meaning depends on these.
@@ -31,13 +34,19 @@ class Origin(StoredDocument):
     lineage: dict[str, str]
 
 
+class InitialEncoder(NamedTuple):
+    folder: str
+    lineage: dict[str, str]
+
+
 def pin_encoder(
-    asked: str, changes: EncoderConfig, copy: str
-) -> tuple[EncoderConfig, dict[str, str]]:
-    """The settings to finetune with, and the lineage. A resumed job keeps its first `copy`.
+    asked: str, changes: EncoderConfig, folder: RunFolder
+) -> tuple[EncoderConfig, InitialEncoder]:
+    """The settings to finetune with, and the copy. A resumed job keeps its first copy.
 
     Only those keys of `changes` count that were given.
     """
+    copy = folder.path("initial-encoder")
     origin_url = storage.join(copy, _ORIGIN_FILE)
     if storage.exists(origin_url):
         origin = Origin.read(origin_url)
@@ -45,21 +54,11 @@ def pin_encoder(
             raise UserError(
                 f"this out= was started from encoder={origin.asked}, not {asked}: choose another"
             )
-        return adjusted(
-            ModelCard.read(storage.join(copy, CARD_FILE)).encoder, changes
-        ), origin.lineage
+        card = ModelCard.read(storage.join(copy, CARD_FILE))
+        return adjusted(card.encoder, changes), InitialEncoder(copy, origin.lineage)
 
-    from strumamba_dist.inference.point_model import PointModel
-
-    with tempfile.TemporaryDirectory() as scratch:
-        if asked.startswith("models:"):
-            from strumamba_dist.tracking.registry import download, source_run
-
-            source, uri = scratch, download(asked, Path(scratch))
-            lineage = {"encoder": uri, "encoder_mlflow_run": source_run(uri)}
-        else:
-            source, lineage = model_folder(asked), {"encoder": redact(asked)}
-        card = PointModel.from_folder(source, "cpu").card  # refuses a bad tensor before training
+    with model_files(asked) as (source, lineage):
+        card = open_model(source, "cpu").card  # refuses a bad tensor before training
         config = adjusted(card.encoder, changes)
         for name in (WEIGHTS_FILE, CARD_FILE):
             content = storage.read_bytes(storage.join(source, name))
@@ -69,7 +68,7 @@ def pin_encoder(
         if key in card.lineage:
             lineage[f"encoder_{key}"] = str(card.lineage[key])
     Origin(asked=redact(asked), lineage=lineage).write(origin_url)
-    return config, lineage
+    return config, InitialEncoder(copy, lineage)
 
 
 def adjusted(pretrained: EncoderConfig, changes: EncoderConfig) -> EncoderConfig:

@@ -1,70 +1,45 @@
-"""`strumamba inspect`: what a point file, a shard set, a checkpoint or a model holds."""
+"""What a point file, a shard set, a checkpoint or a model holds. Checksums are verified."""
 
-import json
 from typing import Any
 
 import numpy as np
 
-from strumamba_dist import storage
-from strumamba_dist.data.axes import to_z_up
+from strumamba_dist.common import storage
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.cloud import Cloud
 from strumamba_dist.data.picture import Cell, save_cloud_grid
-from strumamba_dist.data.readers import ReadOptions, describe_file, read_clouds
+from strumamba_dist.data.readers import describe_file, read_clouds
 from strumamba_dist.data.samples import open_samples
-from strumamba_dist.data.shard_format import REPORT_FILE
-from strumamba_dist.data.shard_set import ShardSet, is_shard_set
-from strumamba_dist.errors import UserError
-from strumamba_dist.jobs.inspect_weights import describe_weights
-from strumamba_dist.jobs.progress import say
+from strumamba_dist.data.sharding.shard_set import ShardSet, is_shard_set
+from strumamba_dist.jobs.load import load
+from strumamba_dist.model.card import CARD_FILE, WEIGHTS_FILE, model_folder
+from strumamba_dist.train.checkpoint import CHECKPOINT_FILE, CheckpointRecord, read_checkpoint
 
 _PICTURE_COLUMNS = 6
-_NAMES_SHOWN = 8
 
 
-def inspect_command(path: str, *, as_json: bool = False, picture: str | None = None) -> None:
+def inspect(path: str, picture: str | None = None) -> dict[str, Any]:
+    """Facts that are fit for JSON. `picture` names a PNG of samples to write."""
     if is_shard_set(path):
-        _inspect_shard_set(ShardSet(path), as_json, picture)
-    elif not (path.startswith("models:") or storage.exists(path)):
+        (shard_set := ShardSet(path)).verify()
+        if picture:
+            save_cloud_grid([_cells_of(path, split) for split in shard_set.splits], picture)
+        return describe_shard_set(shard_set)
+    if not (path.startswith("models:") or storage.exists(path)):
         raise UserError(f"{path} does not exist")
-    elif (facts := describe_weights(path)) is not None:
+    if (facts := _describe_weights(path)) is not None:
         if picture:
             raise UserError("--picture is for point files and shards")
-        print(json.dumps(facts)) if as_json else _say_facts(path, facts)
-    elif storage.list_names(path):
+        return facts
+    if storage.list_names(path):
         raise UserError(
             f"{path} is a folder, but not shards, a checkpoint or a model: name something in it, "
             "or run `strumamba shard` on a folder of point files"
         )
-    else:
-        _inspect_point_file(path, as_json, picture)
-    if picture and not as_json:
-        say(f"Saved a picture as {picture}")
-
-
-def say_shard_set(shard_set: ShardSet) -> None:
-    facts = describe_shard_set(shard_set)
-    splits = ", ".join(f"{count:,} {split}" for split, count in shard_set.splits.items())
-    _say_facts(
-        shard_set.url,
-        {
-            "samples": f"{facts['samples']:,} ({splits})",
-            "points": facts["points"],
-            "shards": f"{facts['shards']:,} ({facts['bytes'] / 2**20:,.1f} MiB)",
-            "layout": facts["layout"],
-            "labels": _some_names(shard_set.label_names),
-            "parts": _some_names(shard_set.part_names),
-            "fingerprint": shard_set.fingerprint[:16],
-        },
-    )
-    say_shard_notes(shard_set)
-
-
-def say_shard_notes(shard_set: ShardSet) -> None:
-    """What sharding left out or assumed."""
-    for note in shard_set.manifest.notes:
-        say(_printable(f"Note: {note}"))
-    filesystem, report = storage.locate(storage.join(shard_set.url, REPORT_FILE))
-    if filesystem.exists(report) and filesystem.size(report):
-        say(_printable(f"Each file is listed in {storage.join(shard_set.url, REPORT_FILE)}"))
+    if picture:
+        clouds = read_clouds(path, stop=_PICTURE_COLUMNS)
+        save_cloud_grid([[_cell(cloud.upright()) for cloud in clouds]], picture)
+    return describe_file(path)
 
 
 def describe_shard_set(shard_set: ShardSet) -> dict[str, Any]:
@@ -79,54 +54,32 @@ def describe_shard_set(shard_set: ShardSet) -> dict[str, Any]:
     }
 
 
-def _inspect_shard_set(shard_set: ShardSet, as_json: bool, picture: str | None) -> None:
-    shard_set.verify()
-    if as_json:
-        print(json.dumps(describe_shard_set(shard_set)))
-    else:
-        say_shard_set(shard_set)
-        say("All checksums match.")
-    if picture:
-        cells = []
-        for split in shard_set.splits:
-            samples = open_samples(shard_set.url, split)
-            shown = np.unique(np.linspace(0, len(samples) - 1, _PICTURE_COLUMNS).astype(int))
-            cells.append([_cell(*samples.cloud(index)) for index in shown])
-        save_cloud_grid(cells, picture)
+def _describe_weights(path: str) -> dict[str, Any] | None:
+    """Of a checkpoint or a model; None if the path is neither."""
+    names = set(storage.list_names(path))
+    if CHECKPOINT_FILE in names:
+        record = CheckpointRecord.read(storage.join(path, CHECKPOINT_FILE))
+        weights = read_checkpoint(path).task.values()
+        return record.model_dump(include={"format", "version", "step"}) | {
+            "parameters": sum(tensor.numel() for tensor in weights),
+            "last_metrics": record.recent_metrics[-1] if record.recent_metrics else None,
+        }
+    is_model = {CARD_FILE, WEIGHTS_FILE} <= names
+    if path.startswith("models:") or is_model or model_folder(path) != path:
+        model = load(path, "cpu")
+        parameters = sum(parameter.numel() for parameter in model.encoder.parameters())
+        return model.card.model_dump(mode="json") | {"parameters": parameters}
+    return None
 
 
-def _inspect_point_file(path: str, as_json: bool, picture: str | None) -> None:
-    facts = describe_file(path)
-    if as_json:
-        print(json.dumps(facts))
-    else:
-        _say_facts(path, facts)
-    if picture:
-        clouds = read_clouds(path, ReadOptions(), 0, _PICTURE_COLUMNS)
-        row = [_cell(to_z_up(c.points, c.up_axis), c.point_labels) for c in clouds]
-        save_cloud_grid([row], picture)
+def _cells_of(url: str, split: str) -> list[Cell]:
+    samples = open_samples(url, split)
+    shown = np.unique(np.linspace(0, len(samples) - 1, _PICTURE_COLUMNS).astype(int))
+    return list(map(_cell, samples.read(shown)))
 
 
-def _cell(points: np.ndarray, labels: np.ndarray | None) -> Cell:
+def _cell(cloud: Cloud) -> Cell:
     """Each cloud fills its cell, whatever its size."""
-    centred = points - points.mean(axis=0)
+    centred = cloud.points - cloud.points.mean(axis=0)
     scaled = centred / (np.linalg.norm(centred, axis=1).max() or 1)
-    return scaled if labels is None else (scaled, labels)
-
-
-def _say_facts(title: str, facts: dict[str, Any]) -> None:
-    say(_printable(title))
-    width = max(map(len, facts)) + 1
-    for key, value in facts.items():
-        if value is not None:
-            say(_printable(f"  {key:<{width}} {f'{value:,}' if type(value) is int else value}"))
-
-
-def _some_names(names: list[str]) -> str | None:
-    more = ", ..." if len(names) > _NAMES_SHOWN else ""
-    return f"{len(names)} ({', '.join(names[:_NAMES_SHOWN])}{more})" if names else None
-
-
-def _printable(text: str) -> str:
-    """A file's name may hold control characters, or bytes that are not UTF-8."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return scaled if cloud.point_labels is None else (scaled, cloud.point_labels)

@@ -1,20 +1,17 @@
-"""`strumamba shard`: files or a data set layout to shards."""
+"""Files, or a data set's layout, to shards."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from strumamba_dist import storage
-from strumamba_dist.cluster.address import has_ray
-from strumamba_dist.data.shard_config import ShardConfig
-from strumamba_dist.data.shard_set import ShardSet, is_shard_set
-from strumamba_dist.data.sharding import write_shard_set
-from strumamba_dist.errors import UserError
-from strumamba_dist.jobs.config import resolve_config
-from strumamba_dist.jobs.inspect import say_shard_notes, say_shard_set
-from strumamba_dist.jobs.progress import progress_bar
-
-__all__ = ["ShardConfig", "as_shard_set", "shard", "shard_command"]
+from strumamba_dist.cluster.machine import has_ray
+from strumamba_dist.cluster.mapping import map_tasks
+from strumamba_dist.common import storage
+from strumamba_dist.common.console import printable, progress_bar, say
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.sharding import ShardConfig, write_shard_set
+from strumamba_dist.data.sharding.format import REPORT_FILE
+from strumamba_dist.data.sharding.shard_set import ShardSet, is_shard_set
 
 # Finding one file that kills its worker takes three tries.
 _RETRIES = 20
@@ -27,10 +24,10 @@ def shard(
     *,
     use_cluster: bool = True,
 ) -> ShardSet:
-    """On Ray Data if a cluster is running, and else on this machine's cores."""
+    """On Ray if a cluster is running, and else on this machine's cores."""
     config = config or ShardConfig()
-    map_tasks = partial(_map_with_bar, storage.absolute(source), config.workers, use_cluster)
-    return write_shard_set(source, destination, config, map_tasks)
+    mapper = partial(_map_with_bar, storage.absolute(source), config.workers, use_cluster)
+    return write_shard_set(source, destination, config, mapper)
 
 
 def as_shard_set(
@@ -44,8 +41,13 @@ def as_shard_set(
     return shard_set
 
 
-def shard_command(source: str, destination: str, overrides: list[str]) -> None:
-    say_shard_set(shard(source, destination, resolve_config(ShardConfig, None, overrides)))
+def say_shard_notes(shard_set: ShardSet) -> None:
+    """What sharding left out or assumed."""
+    for note in shard_set.manifest.notes:
+        say(printable(f"Note: {note}"))
+    filesystem, report = storage.locate(storage.join(shard_set.url, REPORT_FILE))
+    if filesystem.exists(report) and filesystem.size(report):
+        say(printable(f"Each file is listed in {storage.join(shard_set.url, REPORT_FILE)}"))
 
 
 def _map_with_bar(
@@ -61,18 +63,12 @@ def _map_with_bar(
             raise UserError(f"it cannot see {source}; on a cluster, it must be on shared storage")
         return function(task)
 
-    if use_cluster and has_ray():
-        from strumamba_dist.cluster.sharding import map_on_ray
-
-        counts = map_on_ray(run_on_node, tasks, workers=workers, retries=_RETRIES)
-    else:
-        from strumamba_dist.cluster.processes import map_on_processes
-
-        finished = map_on_processes(function, tasks, workers=workers, retries=_RETRIES)
-        counts = (count for _, count in finished)
-    with progress_bar("Sharding", len(tasks)) as bar:
+    on_ray = use_cluster and has_ray()
+    work = run_on_node if on_ray else function
+    finished = map_tasks(work, tasks, on_ray=on_ray, workers=workers, retries=_RETRIES)
+    with progress_bar("Sharding", len(tasks)) as show:
         start, samples = time.monotonic(), 0
-        for done, written in enumerate(counts, 1):
+        for done, (_, written) in enumerate(finished, 1):
             samples += written
-            bar.update(done, f"{samples:,} samples, {samples / (time.monotonic() - start):,.0f}/s")
+            show(done, f"{samples:,} samples, {samples / (time.monotonic() - start):,.0f}/s")
             yield written

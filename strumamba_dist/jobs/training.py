@@ -1,127 +1,135 @@
 """A training job from start to end: data, folder, workers, registration."""
 
-import json
-import shlex
-import shutil
-import sys
-from contextlib import ExitStack
-from functools import cache, partial
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from statistics import fmean, pstdev
+from typing import Any
 
-from strumamba_dist import storage
+from strumamba_dist.cluster.launchers import ProcessLauncher, open_launcher, torchrun_size
+from strumamba_dist.common import storage
+from strumamba_dist.common.console import say
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.generated import write_generated_shapes
-from strumamba_dist.errors import UserError
-from strumamba_dist.jobs import UI_PORT
-from strumamba_dist.jobs.claim import claim, exclusive
-from strumamba_dist.jobs.config import refuse_other_commands_preset, resolve_config
-from strumamba_dist.jobs.job_config import JobConfig
-from strumamba_dist.jobs.launchers import ProcessLauncher, open_launcher, torchrun_size
-from strumamba_dist.jobs.progress import say
+from strumamba_dist.jobs.config import JobConfig
+from strumamba_dist.jobs.initial_encoder import pin_encoder
 from strumamba_dist.jobs.shard import as_shard_set
-from strumamba_dist.jobs.supervision import StopRequest, supervise
-from strumamba_dist.jobs.worker import Plan
-from strumamba_dist.tracking.config import is_private, page_url, sqlite_file, tracking_uri
-from strumamba_dist.tracking.tracker import Delivery, Tracker
-from strumamba_dist.train.folder import RunFolder
-
-Config = TypeVar("Config", bound=JobConfig)
+from strumamba_dist.jobs.worker import Assignment, Job, run_worker
+from strumamba_dist.runs.folder import RunFolder, RunRecord, claim
+from strumamba_dist.runs.lock import exclusive
+from strumamba_dist.runs.supervision import StopRequest, supervise
+from strumamba_dist.tracking.config import is_private
+from strumamba_dist.tracking.tracker import Tracker, say_delivery
 
 # How long a failed or stopped job waits to tell MLflow so.
 _FAREWELL_SECONDS = 4
 
 
-def resolve_job(cls: type[Config], preset: str, overrides: list[str]) -> Config:
-    refuse_other_commands_preset(preset, cls.command)
-    implied = {"out": f"runs/{Path(preset).stem}"}
-    if size := torchrun_size():
-        overrides = [*overrides, f"workers={size}", "launcher=process", "faults.retries=0"]
-    elif "launcher=process" in overrides:  # one worker, however many the preset has
-        overrides = ["workers=1", *overrides]
-    return resolve_config(cls, preset, overrides, implied)
+def train(config: JobConfig) -> dict[str, Any]:
+    """Run or resume the job: one run, or one for each of its task's seeds or episodes.
+
+    Returns what it wrote to `result.json`; on torchrun's other ranks, nothing.
+    """
+    if not (members := config.task.series()):
+        return _run(Job(config))
+    with open_series(config) as (shared, folder):
+        results: dict[str, dict[str, Any]] = {}
+        for name, changes in members.items():
+            say(f"\n{name} ({len(results) + 1} of {len(members)})")
+            member = shared.config.changed(**changes, out=folder.path(name))
+            results[name] = _run(Job(member, shared.initial))
+        return folder.write_result({"job": "series", **_summary(results), "runs": results})
 
 
-def run_training(config: JobConfig) -> dict[str, Any]:
-    """Run or resume the job. Returns what it wrote to `result.json`; on other ranks, nothing."""
-    folder = check_job(config)
+@contextmanager
+def open_series(config: JobConfig) -> Iterator[tuple[Job, RunFolder]]:
+    """The job with its inputs in its folder, and a launcher that the runs inside share."""
+    if torchrun_size():
+        raise UserError("torchrun starts one run: use Ray, or give one seed= or few_shot.episode=")
+    folder = _checked_folder(config)
+    folder.refuse_others("series")
+    with ExitStack() as stack:
+        launcher = open_launcher(config, stack)
+        stack.enter_context(exclusive(folder))
+        shared = _with_inputs(Job(config), folder)
+        launcher.connect()
+        yield shared, folder
+
+
+def _run(job: Job) -> dict[str, Any]:
+    config, folder = job.config, _checked_folder(job.config)
     stop = StopRequest(folder, config.faults.grace)
     with ExitStack() as stack:
         launcher = open_launcher(config, stack)
         if isinstance(launcher, ProcessLauncher) and launcher.placement.rank:
             with stop.listening():
-                launcher.run(None)
+                launcher.run(partial(run_worker, None, config.faults))
             return {}
-        config = take_folder(config, folder, stack)
-        plan, total_steps = _plan(config, folder)
-        settings = config.model_dump(mode="json") | {"data_fingerprint": plan.run.data_fingerprint}
-        tracker = Tracker(job_store(), config.tracking, folder, plan.run.id, settings)
+        stack.enter_context(exclusive(folder))
+        job = _with_inputs(job, folder)
+        run, total_steps = _claim(job, folder)
+        stop.withdraw()
+        settings = job.config.flat() | {"data_fingerprint": run.data_fingerprint}
+        settings |= {"lineage": job.lineage} if job.lineage else {}
+        tracker = Tracker(config.tracking, folder, run.id, settings)
         try:
             # Under torchrun the other ranks are waiting, whether or not there is work.
-            if _read_result(folder).get("steps") != total_steps or torchrun_size():
+            if folder.training_result().get("steps") != total_steps or torchrun_size():
+                assignment = Assignment(job, run, tracker.uri if is_private(tracker.uri) else None)
+                workers = partial(launcher.run, partial(run_worker, assignment, config.faults))
                 launcher.connect()
                 with stop.listening():  # after Ray, which sets a handler of its own
-                    run = partial(launcher.run, plan)
-                    supervise(run, folder, total_steps, config.faults, stop, tracker)
+                    supervise(
+                        workers, folder, total_steps, config.faults, stop, lambda: tracker.problem
+                    )
         except BaseException:
             tracker.finish("FAILED", _FAREWELL_SECONDS)
             raise
-        result = _read_result(folder)
+        result = folder.training_result()
         if result.get("steps") != total_steps:
             tracker.finish("KILLED", _FAREWELL_SECONDS)
-            saved = max(folder.checkpoint_steps(), default=0)
+            saved = folder.saved_step()
             kept = f"with step {saved} saved" if saved else "before the first checkpoint"
             say(f"Stopped {kept}. The same command resumes.")
             stop.exit()
         if delivery := tracker.finish("FINISHED", config.tracking.patience):
             result |= {"model_uri": delivery.model_uri, "mlflow_run_id": delivery.run_id}
-            storage.write_bytes(folder.result, json.dumps(result, indent=1).encode())
-    _say_result(result, folder, tracker, delivery)
+            folder.write_result(result)
+    scores = [f"{key} {value:.4g}" for key, value in result.items() if isinstance(value, float)]
+    say(f"Finished {result['steps']} steps: {', '.join(scores)}")
+    say(f"Model:      {folder.model}")
+    say_delivery(tracker, delivery)
     return result
 
 
-def check_job(config: JobConfig) -> RunFolder:
-    """Refuse paths that cannot work, before anything slow starts. Gives the job's folder."""
-    folder = RunFolder(storage.absolute(config.out))
-    refuse_passing_folder(folder.url)
-    _check_sources(config)
+def _checked_folder(config: JobConfig) -> RunFolder:
+    """Refuses paths that cannot work, before anything slow starts."""
+    folder = RunFolder.at(config.out)
+    for source in _sources(config):
+        if not storage.exists(source):
+            raise UserError(f"data={source} does not exist")
     return folder
 
 
-def take_folder(config: Config, folder: RunFolder, stack: ExitStack) -> Config:
-    """Hold the folder until `stack` closes, and put the job's inputs into it."""
-    stack.enter_context(exclusive(folder))
-    data = _sharded_data(config, folder)
-    return config.model_copy(update={"out": folder.url, "data": data}).pinned(folder)
-
-
-def _in_passing_folder(path: str | Path) -> bool:
-    """`ray job submit --working-dir` runs a job in a copy that Ray deletes afterwards."""
-    return "/runtime_resources/working_dir_files/" in f"{path}/"
-
-
-def refuse_passing_folder(out: str) -> None:
-    if _in_passing_folder(out):
-        raise UserError(
-            f"out={out} is in the job's working directory, which Ray deletes: "
-            "give an absolute path or a URL"
-        )
-
-
-def job_store() -> str:
-    uri = tracking_uri()
-    if (database := sqlite_file(uri)) and _in_passing_folder(database):
-        return f"sqlite:///{Path.home() / database.name}"
-    return uri
+def _with_inputs(job: Job, folder: RunFolder) -> Job:
+    """Shard raw data into the folder, and copy the encoder there, as its alias could move."""
+    config = job.config.changed(out=folder.url, data=_sharded_data(job.config, folder))
+    if job.initial:
+        return Job(config, job.initial)
+    task, data = config.task, Job(config).data()
+    task.select(data, config.seed)
+    for remark in task.remarks(data):
+        say(remark)
+    if not task.initial_encoder:
+        return Job(config)
+    model, initial = pin_encoder(task.initial_encoder, task.model, folder)
+    lineage = initial.lineage
+    say(f"Encoder:    {lineage['encoder']}, weights {lineage['encoder_sha256'][:12]}")
+    return Job(config.changed(model=model), initial)
 
 
 def _sources(config: JobConfig) -> dict[str, float]:
     return {config.data: 1.0} if isinstance(config.data, str) else config.data or {}
-
-
-def _check_sources(config: JobConfig) -> None:
-    for source in _sources(config):
-        if not storage.exists(source):
-            raise UserError(f"data={source} does not exist")
 
 
 def _sharded_data(config: JobConfig, folder: RunFolder) -> str | dict[str, float]:
@@ -138,58 +146,25 @@ def _sharded_data(config: JobConfig, folder: RunFolder) -> str | dict[str, float
     return shard_sets if len(shard_sets) > 1 else next(iter(shard_sets))
 
 
-def _plan(config: JobConfig, folder: RunFolder) -> tuple[Plan, int]:
-    samples = config.training_samples()
-    run = claim(folder, config.identity(), samples.fingerprint)
+def _claim(job: Job, folder: RunFolder) -> tuple[RunRecord, int]:
+    config, samples = job.config, job.splits().train
+    identity = config.identity() | {"lineage": job.lineage}
+    run = claim(folder, identity, config.flat(exclude_defaults=True), samples.fingerprint)
     total_steps = config.total_steps(len(samples))
-    if (saved := max(folder.checkpoint_steps(), default=0)) > total_steps:
+    if (saved := folder.saved_step()) > total_steps:
         raise UserError(
             f"{folder.url} is already at step {saved}, past the {total_steps} asked for"
         )
-    if storage.exists(folder.stop_request):
-        storage.remove(folder.stop_request)
-    store = job_store()
-    return Plan(config, run, store if is_private(store) else None), total_steps
+    return run, total_steps
 
 
-def _read_result(folder: RunFolder) -> dict[str, Any]:
-    """Empty unless the model is there too: the last checkpoint can make both again."""
-    whole = storage.exists(folder.result) and storage.exists(folder.model)
-    return json.loads(storage.read_bytes(folder.result)) if whole else {}
-
-
-def _say_result(
-    result: dict[str, Any], folder: RunFolder, tracker: Tracker, delivery: Delivery | None
-) -> None:
-    scores = [f"{key} {value:.4g}" for key, value in result.items() if isinstance(value, float)]
-    say(f"Finished {result['steps']} steps: {', '.join(scores)}")
-    say(f"Model:      {folder.model}")
-    say_delivery(tracker, delivery)
-
-
-@cache  # once, however many runs a series has
-def _say_tracking_is_off() -> None:
-    say("MLflow is not installed, so tracking is off. With it, the same command delivers the run.")
-
-
-def say_delivery(tracker: Tracker, delivery: Delivery | None) -> None:
-    if not tracker.is_on:
-        _say_tracking_is_off()
-        return
-    if delivery is None:
-        say(f"MLflow at {tracker.uri} is failing: {tracker.problem}")
-        say("Nothing is lost. The same command delivers what MLflow lacks.")
-        return
-    if delivery.model_uri:
-        say(f"Registered: {delivery.model_uri}")
-    page = f"experiments/{delivery.experiment_id}/runs/{delivery.run_id}/model-metrics"
-    if tracker.uri.startswith("http"):
-        print(f"MLflow:     {page_url(tracker.uri, page)}")
-        return
-    program = Path(sys.executable).with_name("strumamba")
-    on_path = shutil.which("strumamba") == str(program) or not program.exists()
-    command = f"{'strumamba' if on_path else shlex.quote(str(program))} ui"
-    if tracker.uri != tracking_uri():
-        command = f"MLFLOW_TRACKING_URI={shlex.quote(tracker.uri)} {command}"
-    say(f"MLflow:     {command}")
-    print(f"            then open {page_url(f'http://127.0.0.1:{UI_PORT}', page)}")
+def _summary(results: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Each score's mean under its own name, and its standard deviation as `NAME_std`."""
+    first = next(iter(results.values()))
+    summary: dict[str, Any] = {"steps": first["steps"]}
+    say(f"\nMean and standard deviation of {len(results)} runs:")
+    for name in (name for name, value in first.items() if isinstance(value, float)):
+        values = [result[name] for result in results.values()]
+        summary |= {name: fmean(values), f"{name}_std": pstdev(values)}
+        say(f"  {name} {summary[name]:.4g} ± {summary[f'{name}_std']:.2g}")
+    return summary

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from strumamba_dist.model.acceleration import FusedRegion
-from strumamba_dist.model.config import EncoderConfig
+from strumamba_dist.model.card import EncoderConfig
 from strumamba_dist.model.geometry import BlockGeometry
 from strumamba_dist.model.layers import LayerNorm, Linear
 from strumamba_dist.ops import gated_scan

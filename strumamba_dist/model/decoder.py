@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from strumamba_dist.model.config import EncoderConfig
+from strumamba_dist.model.card import EncoderConfig
+from strumamba_dist.model.encoder import BlockStack, Features
 from strumamba_dist.model.layers import Linear
-from strumamba_dist.model.stack import Features, Stack
 from strumamba_dist.model.tokenizer import Patches
-from strumamba_dist.ops.gather import take
+from strumamba_dist.ops.tensors import take
 
 
 class Decoder(nn.Module):
@@ -15,7 +15,7 @@ class Decoder(nn.Module):
         super().__init__()
         self.patch_radius = config.patch_radius
         self.mask_token = nn.Parameter(0.02 * torch.randn(config.width))
-        self.stack = Stack(config, depth, "decoder")
+        self.stack = BlockStack(config, depth, "decoder")
         self.head = Linear(config.width, 3 * config.patch_points)
 
     def forward(

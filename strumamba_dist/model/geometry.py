@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from strumamba_dist.model.acceleration import FusedRegion
-from strumamba_dist.model.config import EncoderConfig
+from strumamba_dist.model.card import EncoderConfig
 from strumamba_dist.model.layers import Linear
 from strumamba_dist.ops import nearest_neighbours
 from strumamba_dist.ops.backend import layer
-from strumamba_dist.ops.gather import take
 from strumamba_dist.ops.neighbour_mean import neighbour_mean
 from strumamba_dist.ops.offset_terms import offset_terms
 from strumamba_dist.ops.offset_terms.naive import second_layers
+from strumamba_dist.ops.tensors import take
 
 # Without a kernel, a neighbour mean up to this length is quickest as a matrix product.
 _DENSE_LIMIT = 256
@@ -97,9 +97,8 @@ class NeighbourWeights(ScalarNetworks):
         # Along the first axis: a CPU is slow over a short last one.
         logits = logits.permute(2, 3, 0, 1)
         if padding is not None:  # a very short cloud has fewer tokens than neighbours
-            logits = logits.masked_fill(
-                take(padding, neighbours).permute(2, 0, 1)[:, None], -torch.inf
-            )
+            is_padding = take(padding, neighbours).permute(2, 0, 1)[:, None]
+            logits = logits.masked_fill(is_padding, -torch.inf)
         weights = logits.softmax(0).permute(1, 2, 3, 0)
         if not is_dense(positions):
             return [NeighbourMean(block, neighbours) for block in weights.contiguous().unbind()]

@@ -1,4 +1,4 @@
-"""PyTorch's layers, with the same weights, on this project's CPU kernels."""
+"""PyTorch's layers, with the same weights, on this project's CPU kernels; and a head's."""
 
 import copy
 from typing import TypeVar
@@ -6,7 +6,8 @@ from typing import TypeVar
 from torch import Tensor, nn
 
 from strumamba_dist.ops.linear import linear
-from strumamba_dist.ops.norm import layer_norm
+from strumamba_dist.ops.noise import stream_id, uniform
+from strumamba_dist.ops.norm import layer_norm, norm_and_relu
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -39,3 +40,20 @@ def with_lowered_weights(module: Module) -> Module:
     for parameter in lowerable_parameters(module).values():
         twins[id(parameter)] = nn.Parameter(parameter.detach().bfloat16(), requires_grad=False)
     return copy.deepcopy(module, twins)
+
+
+class HeadActivation(nn.Module):
+    """Norm, ReLU and dropout. All the points of a cloud lose the same channels."""
+
+    def __init__(self, width: int, dropout: float, stream: str) -> None:
+        super().__init__()
+        self.norm = LayerNorm(width)
+        self.dropout, self.stream = dropout, stream_id(stream)
+
+    def forward(self, features: Tensor, seeds: Tensor | None) -> Tensor:
+        features = norm_and_relu(features, None, self.norm.weight, self.norm.bias)
+        if seeds is None or not self.dropout:
+            return features
+        shape = (*[1] * (features.ndim - 2), features.shape[-1])
+        kept = uniform(seeds, self.stream, *shape) >= self.dropout
+        return features * (kept / (1 - self.dropout))

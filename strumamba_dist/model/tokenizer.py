@@ -1,19 +1,20 @@
-"""From points to patches, and from patches to token features."""
+"""From points to patches in their order, and from patches to token features."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
 from strumamba_dist.model.acceleration import FusedRegion
-from strumamba_dist.model.config import EncoderConfig
-from strumamba_dist.model.curves import curve_order
+from strumamba_dist.model.card import EncoderConfig
 from strumamba_dist.model.layers import LayerNorm, Linear
 from strumamba_dist.ops import farthest_points, nearest_neighbours
-from strumamba_dist.ops.gather import take
 from strumamba_dist.ops.linear import linear
 from strumamba_dist.ops.patch_features import PointNetWeights, patch_features
+from strumamba_dist.ops.tensors import take
+
+_CURVE_BITS = 10
 
 
 class Patches(NamedTuple):
@@ -84,10 +85,7 @@ class PatchEmbedder(FusedRegion):
         narrow = config.embedder_width
         self.patch_radius = config.patch_radius
         self.local = nn.Sequential(
-            Linear(3, narrow),
-            LayerNorm(narrow),
-            nn.ReLU(inplace=True),
-            Linear(narrow, 2 * narrow),
+            Linear(3, narrow), LayerNorm(narrow), nn.ReLU(inplace=True), Linear(narrow, 2 * narrow)
         )
         # Two halves of one layer: the pooled half is applied once a patch, not once a point.
         self.from_point = Linear(2 * narrow, 4 * narrow, bias=False)
@@ -109,3 +107,34 @@ class PatchEmbedder(FusedRegion):
             *(second_norm.weight, second_norm.bias, last.weight, last.bias),
         )
         return patch_features(offsets / self.patch_radius, weights)
+
+
+def curve_order(positions: Tensor, curve: Literal["z", "hilbert"]) -> Tensor:
+    """Positions (batch, n, 3) -> the indices (batch, n) that sort them along the curve."""
+    shifted = positions - positions.amin(1, keepdim=True)
+    extent = shifted.amax((1, 2), keepdim=True).clamp_min(1e-12)
+    cells = list((shifted / extent * (2**_CURVE_BITS - 1)).round().long().unbind(-1))
+    if curve == "hilbert":
+        cells = _hilbert_digits(cells)
+    code = torch.zeros_like(cells[0])
+    for bit in reversed(range(_CURVE_BITS)):
+        for cell in cells:
+            code = code * 2 + ((cell >> bit) & 1)
+    return code.argsort(dim=1, stable=True)
+
+
+def _hilbert_digits(cells: list[Tensor]) -> list[Tensor]:
+    """Skilling's transform: interleaving the bits of the result gives the Hilbert index."""
+    levels = [1 << bit for bit in range(_CURVE_BITS - 1, 0, -1)]
+    for level in levels:
+        for axis in range(3):
+            is_set = (cells[axis] & level) != 0
+            exchanged = torch.where(is_set, 0, (cells[0] ^ cells[axis]) & (level - 1))
+            cells[axis] = cells[axis] ^ exchanged
+            cells[0] = cells[0] ^ exchanged ^ (is_set * (level - 1))
+    cells[1] = cells[1] ^ cells[0]
+    cells[2] = cells[2] ^ cells[1]
+    flips = torch.zeros_like(cells[0])
+    for level in levels:
+        flips = flips ^ (((cells[2] & level) != 0) * (level - 1))
+    return [cell ^ flips for cell in cells]

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import safetensors.torch
 from torch import Tensor, nn
 
-from strumamba_dist import storage
-from strumamba_dist.errors import UserError
+from strumamba_dist.common import storage
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.model.card import CARD_FILE, WEIGHTS_FILE, ModelCard
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd.function import once_differentiable
 
 
 def operator(function: Callable[..., Any]) -> Any:
@@ -44,6 +45,10 @@ def as_matrix(tensor: Any) -> Any:
 
 
 class KernelFunction(torch.autograd.Function):
+    def __init_subclass__(cls) -> None:
+        # A kernel's backward pass records no graph, so a second derivative must raise.
+        cls.backward = staticmethod(once_differentiable(cls.backward))  # type: ignore[assignment]
+
     @classmethod
     def run(cls, *arguments: Any) -> Any:
         """`apply`, less autograd's overhead where nothing is recorded. Small inputs feel it."""

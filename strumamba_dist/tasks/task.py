@@ -1,38 +1,24 @@
 """What the training loop asks of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from strumamba_dist.inference.team import Team
-from strumamba_dist.model.card import ModelCard
+from strumamba_dist.inference.ranks import Ranks
+from strumamba_dist.inference.scores import Scores
+from strumamba_dist.model.card import HEAD_PREFIX, ModelCard
+from strumamba_dist.model.encoder import Encoder
+from strumamba_dist.model.weights import load_strictly
 
 
-@dataclass(frozen=True)
-class ReviewContext:
+class EvaluationContext(NamedTuple):
     device: torch.device
-    rank: int
-    world_size: int
+    ranks: Ranks
+    step: int
     final: bool
-    # Call between batches, so that a long review is not taken for a hang.
-    heartbeat: Callable[[], None]
-    step: int = 0
-
-    @property
-    def team(self) -> Team:
-        return Team(self.rank, self.world_size, self.heartbeat)
-
-
-@dataclass
-class Review:
-    """Only rank 0's is used."""
-
-    metrics: dict[str, float] = field(default_factory=dict)
-    # File name -> a function that writes the file to the URL it is given.
-    files: dict[str, Callable[[str], None]] = field(default_factory=dict)
 
 
 class Task(nn.Module, ABC):
@@ -49,10 +35,20 @@ class Task(nn.Module, ABC):
     def begin_step(self) -> None:
         """Called once before each optimizer step's first batch, with the current weights."""
 
-    @abstractmethod
-    def review(self, context: ReviewContext) -> Review:
-        """Called on every rank at intervals and at the end, in eval mode, without gradients."""
+    def start_from(self, tensors: Mapping[str, Tensor], source: str) -> None:
+        """Take all of an exported model's encoder. A head stays fresh."""
+        network = self.get_submodule("encoder")
+        body = {name: t for name, t in tensors.items() if not name.startswith(HEAD_PREFIX)}
+        head = {k: t for k, t in network.state_dict().items() if k.startswith(HEAD_PREFIX)}
+        load_strictly(network, body | head, source)
 
     @abstractmethod
-    def exported(self) -> tuple[nn.Module, ModelCard]:
+    def evaluate(self, context: EvaluationContext) -> Scores:
+        """Called on every rank at intervals and at the end, in eval mode, without gradients.
+
+        Only rank 0's scores are used.
+        """
+
+    @abstractmethod
+    def exported(self) -> tuple[Encoder, ModelCard]:
         """The part that users load."""

@@ -1,4 +1,4 @@
-"""Tracking settings, and which store is meant. Nothing here imports MLflow."""
+"""Tracking settings, and which store is meant. Importing this does not import MLflow."""
 
 import os
 import re
@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeFloat, field_validator
 
-from strumamba_dist.redaction import redact
-from strumamba_dist.settings import Settings
+from strumamba_dist.common.errors import UserError, redact
+from strumamba_dist.common.settings import Settings
+from strumamba_dist.runs.folder import is_in_passing_folder
 
 _SQLITE = "sqlite:///"
 NO_OUTSIDE_CALLS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
@@ -48,3 +49,35 @@ def is_private(uri: str) -> bool:
 
 def sqlite_file(uri: str) -> Path | None:
     return Path(uri.removeprefix(_SQLITE)).absolute() if uri.startswith(_SQLITE) else None
+
+
+def job_store() -> str:
+    """Where a job's run goes. A store that Ray would delete is moved to the home folder."""
+    uri = tracking_uri()
+    if (database := sqlite_file(uri)) and is_in_passing_folder(database):
+        return f"sqlite:///{Path.home() / database.name}"
+    return uri
+
+
+def check_store(uri: str) -> str:
+    """Whether the store would take a run: what was found, or an error with the fix."""
+    if database := sqlite_file(uri):
+        nearest = next(path for path in (database, *database.parents) if path.exists())
+        if not os.access(nearest, os.W_OK) or (nearest != database and not nearest.is_dir()):
+            raise UserError(f"cannot write {database}. Set MLFLOW_TRACKING_URI to another store.")
+        if nearest != database:
+            return f"{uri} will be made by the first job"
+
+    from strumamba_dist.tracking.client import connect
+
+    try:
+        client = connect(uri)
+        client.search_experiments(max_results=1)
+        client.search_registered_models(max_results=1)
+    except Exception as error:  # each kind of store has errors of its own
+        reason = (str(error).strip() or repr(error)).splitlines()[0]
+        raise UserError(
+            f"{uri} does not answer: {reason}\n"
+            "Start `mlflow server`, or correct MLFLOW_TRACKING_URI."
+        ) from error
+    return f"{uri} answers"

@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from strumamba_dist import storage
-from strumamba_dist.errors import UserError
+from strumamba_dist.common import storage
+from strumamba_dist.common.errors import UserError, redact
 from strumamba_dist.model.card import CARD_FILE, WEIGHTS_FILE, ModelCard
-from strumamba_dist.redaction import redact
 from strumamba_dist.tracking.client import connect, mlflow
 from strumamba_dist.tracking.config import TrackingConfig, sqlite_file, tracking_uri
 from strumamba_dist.tracking.serving import REQUEST_PARAMETERS
@@ -55,10 +54,10 @@ def register(client: Any, run: Any, folder: str, config: TrackingConfig) -> str:
     return f"models:/{config.name}/{versions[0].version}"
 
 
-def download(uri: str, folder: Path) -> str:
-    """Put a registered model's two files in `folder`. Returns its URI with the version's number.
+def download(uri: str, folder: Path) -> tuple[str, str]:
+    """Put a registered model's two files in `folder`, and nothing else, so none of its code runs.
 
-    Nothing else is fetched, so no code from the registry runs.
+    Returns its URI with the version's number, and the MLflow run that registered it, if any.
     """
     if not (parts := _MODEL_URI.fullmatch(uri)):
         raise UserError(f"{uri} is not of the form models:/NAME/VERSION or models:/NAME@ALIAS")
@@ -73,6 +72,7 @@ def download(uri: str, folder: Path) -> str:
         elif number == "latest":
             latest = client.get_registered_model(name).latest_versions
             number = max((int(version.version) for version in latest), default=1)
+        run_id = client.get_model_version(name, str(number)).run_id or ""
         source = client.get_model_version_download_uri(name, str(number))
         for file in (CARD_FILE, WEIGHTS_FILE):
             mlflow.artifacts.download_artifacts(
@@ -80,16 +80,7 @@ def download(uri: str, folder: Path) -> str:
             )
     except mlflow.MlflowException as error:
         raise UserError(redact(f"cannot open {uri} in {store}: {error.message}")) from None
-    return f"models:/{name}/{number}"
-
-
-def source_run(uri: str) -> str:
-    """The MLflow run that registered `models:/NAME/VERSION`; empty if there is none."""
-    _, name, number = uri.split("/")
-    try:
-        return connect(tracking_uri()).get_model_version(name, number).run_id or ""
-    except mlflow.MlflowException as error:
-        raise UserError(redact(f"cannot open {uri}: {error.message}")) from None
+    return f"models:/{name}/{number}", run_id
 
 
 @contextmanager

@@ -3,16 +3,17 @@
 import json
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from strumamba_dist import storage
-from strumamba_dist.redaction import redact
+from strumamba_dist.common import storage
+from strumamba_dist.common.errors import redact
+from strumamba_dist.runs.folder import RunFolder
+from strumamba_dist.runs.journal import JournalEntry
 from strumamba_dist.tracking.client import connect, mlflow
 from strumamba_dist.tracking.config import TrackingConfig, sqlite_file
 from strumamba_dist.tracking.registry import register
-from strumamba_dist.train.folder import RunFolder
-from strumamba_dist.train.journal import Entry
 
 _RUN_TAG = "strumamba.run"
 # Logged last of each entry's metrics, so the store itself says how far delivery has come.
@@ -25,13 +26,9 @@ class TrackedRun:
         self._client, self._config, self._folder = connect(uri), config, folder
         self.experiment_id = self._experiment(uri)
         found = self._client.search_runs([self.experiment_id], f"tags.`{_RUN_TAG}` = '{run_id}'")
-        self._run = (
-            found[0]
-            if found
-            else self._client.create_run(
-                self.experiment_id, tags={_RUN_TAG: run_id}, run_name=PurePosixPath(folder.url).name
-            )
-        )
+        tags, name = {_RUN_TAG: run_id}, PurePosixPath(folder.url).name
+        start = partial(self._client.create_run, self.experiment_id, tags=tags, run_name=name)
+        self._run = found[0] if found else start()
         self.id: str = self._run.info.run_id
         self.delivered_step = int(self._run.data.metrics.get(_STEP_METRIC, 0))
 
@@ -49,7 +46,7 @@ class TrackedRun:
         self._client.log_dict(self.id, settings, "config.json")
         self._client.update_run(self.id, status="RUNNING")
 
-    def deliver(self, entries: Sequence[Entry]) -> None:
+    def deliver(self, entries: Sequence[JournalEntry]) -> None:
         metrics = []
         for entry in entries:
             for name in entry.files:

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from strumamba_dist.errors import UserError
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.tasks import open_model
 from strumamba_dist.tracking.client import mlflow
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class _Served:
         self, clouds: np.ndarray, method: str, tokens: int, up_axis: Any, votes: int, category: str
     ) -> Any:
         model, length = self._model, tokens or None
-        match method or ("embed" if model.card.task == "pretrain" else "predict"):
+        match method or model.default_method:
             case "embed":
                 return model.embed(clouds, length, up_axis=up_axis)
             case "probabilities":
@@ -47,6 +48,4 @@ class _Served:
 
 
 def _load_pyfunc(folder: str) -> _Served:
-    from strumamba_dist.inference.point_model import PointModel
-
-    return _Served(PointModel.from_folder(folder))
+    return _Served(open_model(folder))

@@ -1,17 +1,22 @@
 """Carries a run's journal to MLflow in a thread, and keeps trying while the store is down."""
 
+import shlex
+import shutil
+import sys
 import threading
 from collections.abc import Mapping
 from concurrent.futures import wait
-from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
-from strumamba_dist import storage
-from strumamba_dist.background import in_daemon_thread
-from strumamba_dist.tracking.config import TrackingConfig
-from strumamba_dist.train.folder import RunFolder
-from strumamba_dist.train.journal import Journal
+from strumamba_dist.common import UI_PORT, storage
+from strumamba_dist.common.console import say
+from strumamba_dist.common.process import in_daemon_thread
+from strumamba_dist.runs.folder import RunFolder
+from strumamba_dist.runs.journal import Journal
+from strumamba_dist.tracking.config import TrackingConfig, job_store, page_url, tracking_uri
 
 Status = Literal["FINISHED", "FAILED", "KILLED"]
 
@@ -19,8 +24,7 @@ _SECONDS_BETWEEN_DELIVERIES = 5.0
 _SECONDS_BETWEEN_LAST_TRIES = 1.0
 
 
-@dataclass(frozen=True)
-class Delivery:
+class Delivery(NamedTuple):
     experiment_id: str
     run_id: str
     model_uri: str | None
@@ -28,14 +32,9 @@ class Delivery:
 
 class Tracker:
     def __init__(
-        self,
-        uri: str,
-        config: TrackingConfig,
-        folder: RunFolder,
-        run_id: str,
-        settings: Mapping[str, Any],
+        self, config: TrackingConfig, folder: RunFolder, run_id: str, settings: Mapping[str, Any]
     ) -> None:
-        self.uri = uri
+        self.uri = job_store()
         self.is_on = find_spec("mlflow") is not None
         # Why the last try failed; None after one that worked.
         self.problem: str | None = None
@@ -84,3 +83,31 @@ class Tracker:
             else:
                 self._ending.wait(_SECONDS_BETWEEN_DELIVERIES)
         return None
+
+
+def say_delivery(tracker: Tracker, delivery: Delivery | None) -> None:
+    if not tracker.is_on:
+        _say_tracking_is_off()
+        return
+    if delivery is None:
+        say(f"MLflow at {tracker.uri} is failing: {tracker.problem}")
+        say("Nothing is lost. The same command delivers what MLflow lacks.")
+        return
+    if delivery.model_uri:
+        say(f"Registered: {delivery.model_uri}")
+    page = f"experiments/{delivery.experiment_id}/runs/{delivery.run_id}/model-metrics"
+    if tracker.uri.startswith("http"):
+        print(f"MLflow:     {page_url(tracker.uri, page)}")
+        return
+    program = Path(sys.executable).with_name("strumamba")
+    on_path = shutil.which("strumamba") == str(program) or not program.exists()
+    command = f"{'strumamba' if on_path else shlex.quote(str(program))} ui"
+    if tracker.uri != tracking_uri():
+        command = f"MLFLOW_TRACKING_URI={shlex.quote(tracker.uri)} {command}"
+    say(f"MLflow:     {command}")
+    print(f"            then open {page_url(f'http://127.0.0.1:{UI_PORT}', page)}")
+
+
+@cache  # once, however many runs a series has
+def _say_tracking_is_off() -> None:
+    say("MLflow is not installed, so tracking is off. With it, the same command delivers the run.")

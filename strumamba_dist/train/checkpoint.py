@@ -1,16 +1,29 @@
 """Checkpoints: whole float32 tensors by name, so that any worker count and stage can resume."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
-from torch import Tensor
+from strumamba_dist.common import storage
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.common.settings import StoredDocument
 
-from strumamba_dist import storage
-from strumamba_dist.errors import UserError
-from strumamba_dist.model.weights import read_tensors, write_tensors
-from strumamba_dist.stored import NewerFormatError
-from strumamba_dist.train.folder import CHECKPOINT_FILE, CheckpointRecord, RunFolder
+if TYPE_CHECKING:
+    from torch import Tensor
 
+CHECKPOINT_FILE = "checkpoint.json"
 _TASK_FILE, _OPTIMIZER_FILE = "task.safetensors", "optimizer.safetensors"
+
+
+class CheckpointRecord(StoredDocument):
+    """Written last: a checkpoint exists once this file does."""
+
+    format: Literal["strumamba-checkpoint"] = "strumamba-checkpoint"
+    version: Literal[1] = 1
+    step: int
+    # The last steps' metrics, so that logged means do not depend on where a run was resumed.
+    recent_metrics: list[dict[str, float]]
+    skipped_in_a_row: int
+    sha256: dict[str, str]
 
 
 @dataclass
@@ -18,13 +31,13 @@ class Checkpoint:
     step: int
     recent_metrics: list[dict[str, float]]
     skipped_in_a_row: int
-    task: dict[str, Tensor]
-    optimizer: dict[str, Tensor]
+    task: dict[str, "Tensor"]
+    optimizer: dict[str, "Tensor"]
 
 
-def write_checkpoint(folder: RunFolder, checkpoint: Checkpoint, keep: int) -> None:
-    """Commit it, and only then delete all but the newest `keep`."""
-    url = folder.checkpoint(checkpoint.step)
+def write_checkpoint(url: str, checkpoint: Checkpoint) -> None:
+    from strumamba_dist.model.weights import write_tensors  # a driver needs only the record
+
     files = {_TASK_FILE: checkpoint.task, _OPTIMIZER_FILE: checkpoint.optimizer}
     try:
         CheckpointRecord(
@@ -38,39 +51,14 @@ def write_checkpoint(folder: RunFolder, checkpoint: Checkpoint, keep: int) -> No
             f"cannot write the checkpoint {url}: {error}. Earlier checkpoints are intact; "
             "the same command resumes from the last one."
         ) from error
-    kept = folder.checkpoint_steps()[-keep:]
-    for step in folder.checkpoint_steps(committed=False):
-        if step not in kept:
-            remove_checkpoint(folder, step)
-
-
-def remove_checkpoint(folder: RunFolder, step: int) -> None:
-    # The record goes first, so that a half-deleted checkpoint is not a committed one.
-    for url in (storage.join(folder.checkpoint(step), CHECKPOINT_FILE), folder.checkpoint(step)):
-        if storage.exists(url):
-            storage.remove(url)
 
 
 def read_checkpoint(url: str) -> Checkpoint:
+    from strumamba_dist.model.weights import read_tensors
+
     record = CheckpointRecord.read(storage.join(url, CHECKPOINT_FILE))
     task, optimizer = (
         read_tensors(storage.join(url, name), record.sha256.get(name, ""))
         for name in (_TASK_FILE, _OPTIMIZER_FILE)
     )
     return Checkpoint(record.step, record.recent_metrics, record.skipped_in_a_row, task, optimizer)
-
-
-def newest_checkpoint(folder: RunFolder) -> tuple[Checkpoint | None, dict[int, str]]:
-    """The newest whole checkpoint, and what is wrong with each newer one."""
-    damaged: dict[int, str] = {}
-    for step in reversed(folder.checkpoint_steps()):
-        try:
-            return read_checkpoint(folder.checkpoint(step)), damaged
-        except NewerFormatError:
-            raise
-        except UserError as error:
-            damaged[step] = str(error)
-    if damaged:
-        problems = "\n".join(damaged.values())
-        raise UserError(f"{problems}\nNo checkpoint is whole. Restore one, or choose another out=.")
-    return None, damaged

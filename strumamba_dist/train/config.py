@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from strumamba_dist.settings import Settings
+from strumamba_dist.common.settings import Settings
 
 
 class OptimizerConfig(Settings):
@@ -40,7 +40,7 @@ class CheckpointConfig(Settings):
 
 class LogConfig(Settings):
     every: PositiveInt = 10
-    # Steps between the task's reviews: scores and pictures. There is always one at the end.
+    # Steps between the task's evaluations: scores and pictures. There is always one at the end.
     review_every: PositiveInt = 1000
 
 

@@ -8,7 +8,6 @@ addresses, so its whole pass replays as one CUDA graph and its teacher always re
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,16 +15,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from strumamba_dist.checks.kernels import Usage, check_kernels_once
-from strumamba_dist.model.acceleration import GraphReplay, Tensors, compile_regions, eagerly
-from strumamba_dist.model.stack import Stack
-from strumamba_dist.ops.processor import supports_bfloat16
+from strumamba_dist.model.acceleration import GraphReplay, Tensors, compile_regions
+from strumamba_dist.model.checks import Usage, check_kernels_once
+from strumamba_dist.model.encoder import BlockStack
+from strumamba_dist.ops.backend import supports_bfloat16
 from strumamba_dist.tasks.task import Task
 from strumamba_dist.train.config import TrainingConfig
+from strumamba_dist.train.deepspeed_import import deepspeed, require_accelerator
 from strumamba_dist.train.first_step import CheckedPass
-from strumamba_dist.train.flat import FlatParameters, group_by_decay
-from strumamba_dist.train.gradients import GradientPass
-from strumamba_dist.train.library import deepspeed, require_accelerator
+from strumamba_dist.train.gradients import FlatParameters, GradientPass, group_by_decay
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -47,7 +45,7 @@ class Engine:
         groups = group_by_decay(task.to(device), dist.get_world_size())
         self._groups = list(groups.values())
         for module in task.modules():
-            if isinstance(module, Stack):
+            if isinstance(module, BlockStack):
                 module.recompute_activations = config.recompute_activations
         # The compiler would unroll the definition's loop over the tokens.
         worth_compiling = on_gpu and config.kernels != "torch"
@@ -108,10 +106,6 @@ class Engine:
         self._engine.step()
         return self._read_later(totals / dist.get_world_size(), samples[-1])
 
-    def uncompiled(self) -> AbstractContextManager:
-        """For occasional calls at other shapes, each of which would compile again."""
-        return eagerly()
-
     def sync_weights(self) -> None:
         """Bring the task's weights up to the last step. All ranks must call it."""
         with deepspeed.zero.GatheredParameters(list(self._module.parameters())):
@@ -161,9 +155,8 @@ class Engine:
             finished_at = queued_at if copied is None else time.perf_counter()
             *values, skipped, stop = on_host[: len(means)].tolist()
             metrics = dict(zip(self._pass.metric_names, values, strict=True))
-            return StepOutcome(
-                metrics, skipped > 0, stop > 0, on_host[len(means) :] > 0, finished_at
-            )
+            blamed = on_host[len(means) :] > 0
+            return StepOutcome(metrics, skipped > 0, stop > 0, blamed, finished_at)
 
         return wait_for_all_ranks
 

@@ -11,11 +11,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from strumamba_dist.checks.kernels import MismatchError
-from strumamba_dist.checks.record import Record
 from strumamba_dist.model.acceleration import Tensors, eagerly
-from strumamba_dist.train.flat import FlatParameters
-from strumamba_dist.train.gradients import GradientPass
+from strumamba_dist.model.checks import MismatchError, PassRecord
+from strumamba_dist.train.gradients import FlatParameters, GradientPass
 from strumamba_dist.train.memory import reset_peak_memory
 
 # A result may be off by this many times what rounding does to it, plus a share of its norm.
@@ -59,7 +57,7 @@ class CheckedPass:
 
     def _check_once(self, batch: Tensors) -> None:
         device = self._groups[0].values.device
-        record = Record(device, self._subject, [tensor.shape for tensor in batch.values()])
+        record = PassRecord(device, self._subject, [tensor.shape for tensor in batch.values()])
         if record.passed:
             return
         try:

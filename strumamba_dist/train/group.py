@@ -20,6 +20,7 @@ class Placement:
     gpu: int | None = None
     threads: int | None = None
     node: str = field(default_factory=socket.gethostname)
+    reused: bool = False  # whether this process may have trained before
 
 
 @contextmanager

@@ -6,8 +6,8 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import wait
 
-from strumamba_dist.background import in_daemon_thread
-from strumamba_dist.errors import UserError
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.common.process import in_daemon_thread
 
 # Start-up compiles kernels and reads a checkpoint, so it gets this much on top of the timeout.
 START_UP_SECONDS = 900

@@ -33,7 +33,7 @@ def test_a_job_is_rehearsed_without_ray_mlflow_or_the_package(gpu_check, tmp_pat
     status, output = finish(start(*arguments, program=SCRIPT, cwd=tmp_path))
     assert status == 0, output + (tmp_path / "out" / "bench-job.log").read_text()
     rows = map(json.loads, (tmp_path / "out" / "bench-job.jsonl").read_text().splitlines())
-    values = {row["name"]: row["value"] for row in rows}
+    values = {row["measure"]: row["median"] for row in rows}
     assert values["clouds a second"] > 0 and values["peak memory, GiB"] > 0
     assert 0 <= values["waiting for data, %"] <= 100
 

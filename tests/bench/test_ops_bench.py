@@ -5,17 +5,18 @@ import pytest
 import torch
 from rich.console import Console
 
+from benchmarks.kernel_report import KernelFacts, facts_table, instructions_per_exponential
 from strumamba_dist import ops
-from strumamba_dist.bench import ops as bench
-from strumamba_dist.bench import parallel_scan
-from strumamba_dist.bench.kernel_report import (
-    KernelFacts,
-    facts_table,
-    instructions_per_exponential,
+from strumamba_dist.experiments import baselines
+from strumamba_dist.experiments.bench import ops as bench
+from strumamba_dist.experiments.bench.rows import (
+    Timing,
+    comparison_rows,
+    show_rows,
+    time_contenders,
+    write_rows,
 )
-from strumamba_dist.bench.rows import comparison_rows, rows_table, write_rows
-from strumamba_dist.bench.timing import Timing, time_contenders
-from strumamba_dist.checks.kernels import MismatchError
+from strumamba_dist.model.checks import MismatchError
 from strumamba_dist.ops.scan import naive
 from tests.ops.support import assert_near, needs_gpu, scan_inputs, with_gradients
 
@@ -53,20 +54,22 @@ def test_an_outlier_moves_neither_median_nor_spread():
     assert Timing.of([1, 2, 3, 4, 500]) == Timing(median=3, spread=2)
 
 
-def test_ratio_is_above_one_when_faster():
+def test_ratio_is_above_one_when_faster(capsys):
     timings = {"ours": Timing(0.002, 0), "theirs": Timing(0.006, 0)}
     rows = comparison_rows("work", "1", timings, "theirs", CPU)
     assert [row.baseline_ratio for row in rows] == [3, 1]
-    assert "3.00x" in rendered(rows_table(rows))
+    show_rows(rows)
+    assert "3.00x" in capsys.readouterr().out
 
 
-def test_an_absent_baseline_is_reported_and_not_estimated(tmp_path):
+def test_an_absent_baseline_is_reported_and_not_estimated(tmp_path, capsys):
     rows = comparison_rows("work", "1", {"ours": Timing(0.002, 0)}, "theirs", CPU)
     write_rows(rows, tmp_path / "rows.jsonl")
     ours, theirs = map(json.loads, (tmp_path / "rows.jsonl").read_text().splitlines())
     assert (ours["baseline_ratio"], theirs["status"], theirs["median"]) == (None, "absent", None)
     assert torch.__version__.startswith(ours["versions"]["torch"])
-    assert "absent" in rendered(rows_table(rows))
+    show_rows(rows)
+    assert "absent" in capsys.readouterr().out
 
 
 @pytest.mark.usefixtures("small_shapes")
@@ -80,11 +83,11 @@ def test_every_op_is_timed_beside_a_baseline():
 @pytest.mark.parametrize("piece", [1 << 28, 2 * 4 * 8 * 5])
 @pytest.mark.parametrize("tokens", [1, 13, 32])
 def test_the_parallel_baseline_is_the_scan(monkeypatch, tokens, piece):
-    monkeypatch.setattr(parallel_scan, "PIECE_ENTRIES", piece)
+    monkeypatch.setattr(baselines, "PIECE_ENTRIES", piece)
     inputs = scan_inputs(2, tokens, 8, 4)
     del inputs["h0"]
     want = with_gradients(lambda **given: naive.structural_scan(**given, h0=None)[0], inputs)
-    assert_near(with_gradients(parallel_scan.parallel_scan, inputs), want, 1e-5)
+    assert_near(with_gradients(baselines.parallel_scan, inputs), want, 1e-5)
 
 
 @needs_gpu

@@ -7,10 +7,9 @@ import pytest
 import torch
 
 import strumamba_dist as sd
-from strumamba_dist.caches import cache_folder, give_triton_a_cache
-from strumamba_dist.checks import record
-from strumamba_dist.checks.kernels import MismatchError, Usage, check_kernel
-from strumamba_dist.checks.record import Record
+from strumamba_dist.common import installation
+from strumamba_dist.common.installation import cache_folder, give_triton_a_cache
+from strumamba_dist.model.checks import MismatchError, PassRecord, Usage, check_kernel
 from strumamba_dist.ops import use_backend
 from tests.inference.models import saved, untrained
 from tests.support import MICRO, finish, start, succeed
@@ -61,7 +60,7 @@ def test_load_checks_until_the_kernels_have_passed(empty_cache, monkeypatch, tmp
             load(faulty=True)
     load(faulty=False)
     load(faulty=True)  # remembered, so nothing runs
-    monkeypatch.setattr(record, "installed_version", lambda package: "another")
+    monkeypatch.setattr(installation, "installed_version", lambda package: "another")
     with pytest.raises(MismatchError):
         load(faulty=True)
 
@@ -84,23 +83,23 @@ def test_a_read_only_home_is_no_obstacle(monkeypatch, tmp_path):
     (tmp_path / "file").touch()  # even root can make no folder in it
     monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path / "file")})
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    Record(CPU, "check").mark_passed()
-    assert Record(CPU, "check").passed and not Record(CPU, "another check").passed
+    PassRecord(CPU, "check").mark_passed()
+    assert PassRecord(CPU, "check").passed and not PassRecord(CPU, "another check").passed
     give_triton_a_cache()
     assert os.environ["TRITON_CACHE_DIR"] == str(cache_folder("triton"))
     assert cache_folder("triton").is_relative_to(tmp_path)
 
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "file"))
-    Record(CPU, "check").mark_passed()
-    assert not Record(CPU, "check").passed
+    PassRecord(CPU, "check").mark_passed()
+    assert not PassRecord(CPU, "check").passed
 
 
 def test_ranks_share_one_record(empty_cache, tmp_path):
     script = (
-        "import torch; from strumamba_dist.checks.record import Record;"
-        "Record(torch.device('cpu'), 'check').mark_passed()"
+        "import torch; from strumamba_dist.model.checks import PassRecord;"
+        "PassRecord(torch.device('cpu'), 'check').mark_passed()"
     )
     options = {"program": ("-c", script), "cwd": tmp_path, "STRUMAMBA_CACHE": empty_cache}
     ranks = [start(**options) for _ in range(3)]
     assert [finish(rank)[0] for rank in ranks] == [0, 0, 0]
-    assert Record(CPU, "check").passed and len(list((empty_cache / "checks").iterdir())) == 1
+    assert PassRecord(CPU, "check").passed and len(list((empty_cache / "checks").iterdir())) == 1

@@ -3,12 +3,11 @@
 import pytest
 import torch
 
-from strumamba_dist.checks.kernels import MismatchError
-from strumamba_dist.checks.replay import CheckedReplay
+from strumamba_dist.inference.replays import CheckedReplay
 from strumamba_dist.model.acceleration import GraphReplay, compile_regions
+from strumamba_dist.model.checks import MismatchError
 from strumamba_dist.train.first_step import CheckedPass
-from strumamba_dist.train.flat import group_by_decay
-from strumamba_dist.train.gradients import GradientPass
+from strumamba_dist.train.gradients import GradientPass, group_by_decay
 from strumamba_dist.train.group import Placement, process_group
 from tests.ops.support import DEVICE, needs_gpu
 from tests.train.runs import build, first_batch, micro_config, micro_task

@@ -6,8 +6,8 @@ import socket
 
 import pytest
 
-from strumamba_dist.errors import UserError
-from strumamba_dist.jobs.doctor import doctor_command
+from strumamba_dist import cli
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.ops import use_backend
 
 OPS = ("scan", "sampling", "neighbours", "chamfer")
@@ -25,7 +25,7 @@ def doctor(capsys, monkeypatch, tmp_path):
             if not kernels:
                 patch.delenv("TRITON_INTERPRET", raising=False)
             try:
-                doctor_command(list(overrides))
+                cli.doctor(list(overrides))
             except UserError:
                 failed = True
         output = capsys.readouterr().out

@@ -13,9 +13,7 @@ from importlib import metadata
 import pytest
 from packaging.version import Version
 
-from strumamba_dist.jobs.finetune import FinetuneConfig
-from strumamba_dist.jobs.pretrain import PretrainConfig
-from strumamba_dist.jobs.training import resolve_job
+from strumamba_dist.cli.overrides import job_from
 from strumamba_dist.train.config import FaultConfig
 from tests.clusters import manifests
 from tests.clusters.hosts import Host, require
@@ -119,9 +117,9 @@ def test_entrypoint_fits_its_settings_and_its_pods(overlay):
         Version(cluster["rayVersion"]).release[:2] == Version(metadata.version("ray")).release[:2]
     )
 
-    classes = {"launch/pretrain.py": PretrainConfig, "launch/finetune.py": FinetuneConfig}
-    if script in classes:
-        config = resolve_job(classes[script], arguments[0], arguments[1:])
+    commands = {"launch/pretrain.py": "pretrain", "launch/finetune.py": "finetune"}
+    if script in commands:
+        config = job_from(commands[script], arguments[0], arguments[1:])
         limits = manifests.container(overlay, "worker")["resources"]["limits"]
         replicas = cluster["workerGroupSpecs"][0]["replicas"]
         assert config.workers == replicas * limits.get("nvidia.com/gpu", 1)

@@ -3,15 +3,18 @@
 import os
 import signal
 import time
+from functools import partial
 
 import psutil
 import pytest
 
-from strumamba_dist.cluster.address import address_file
-from strumamba_dist.cluster.processes import map_on_processes
+from strumamba_dist.cluster.machine import address_file
+from strumamba_dist.cluster.mapping import map_tasks
+from strumamba_dist.common.errors import UserError, WorkerDiedError
 from strumamba_dist.data.generated import write_generated_shapes
-from strumamba_dist.errors import UserError, WorkerDiedError
 from tests.support import finish, start, succeed, wait_until
+
+map_on_processes = partial(map_tasks, on_ray=False)
 
 
 def test_a_death_costs_only_its_own_task_a_second_try(tmp_path):
@@ -46,14 +49,14 @@ def test_errors_and_endless_deaths_reach_the_caller():
 
 SLEEPING_JOB = """
 import os, pathlib, signal, time
-from strumamba_dist.cluster.processes import map_on_processes
+from strumamba_dist.cluster.mapping import map_tasks
 
 def task(number):
     pathlib.Path(f"{os.getpid()}.pid").touch()
     time.sleep(600)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
-list(map_on_processes(task, [0], workers=1, retries=0))
+list(map_tasks(task, [0], on_ray=False, workers=1, retries=0))
 """
 
 

@@ -168,9 +168,10 @@ def test_doctor_names_the_node_at_fault(site, sharded):
         stray.unlink()
     sections = re.findall(r"^(\w+).*\n((?: .*\n)+)", output, re.MULTILINE)
     verdicts = {name: re.findall(r"^  (ok|FAILED) +(\w+)", text, re.M) for name, text in sections}
-    sound = [("ok", check) for check in ("versions", "devices", "data", "out", "tracking")]
+    kernels = ("scan", "sampling", "neighbours", "chamfer")
+    sound = [("ok", name) for name in ("versions", "devices", *kernels, "data", "out", "tracking")]
     assert verdicts["head"] == sound, output
-    assert verdicts["worker"] == [*sound[:3], ("FAILED", "out"), sound[4]], output
+    assert verdicts["worker"] == [*sound[:-2], ("FAILED", "out"), sound[-1]], output
     assert verdicts["between"] == [("FAILED", "versions"), ("ok", "data")], output
     assert f"not the same on worker ({ADDRESSES['worker']})" in output
     assert status == 1 and URL_PASSWORD not in output

@@ -6,8 +6,7 @@ import h5py
 import numpy as np
 
 from strumamba_dist.data.samples import open_samples
-from strumamba_dist.data.shard_config import ShardConfig
-from strumamba_dist.data.sharding import write_shard_set
+from strumamba_dist.data.sharding import ShardConfig, write_shard_set
 
 
 def cloud(seed, count=300):

@@ -3,11 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from strumamba_dist.data.recipes import bundled_recipes
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.samples import open_samples
-from strumamba_dist.data.shard_config import ShardConfig
-from strumamba_dist.data.sharding import write_shard_set
-from strumamba_dist.errors import UserError
+from strumamba_dist.data.sharding import ShardConfig, write_shard_set
+from strumamba_dist.data.sources.recipes import bundled_recipes
 from tests.data.sources import (
     by_name,
     cloud,

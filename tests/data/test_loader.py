@@ -8,11 +8,12 @@ import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from strumamba_dist.data import order, shard_reader
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data import order
 from strumamba_dist.data.hashing import choose_points, random_words
 from strumamba_dist.data.loader import training_batches
 from strumamba_dist.data.samples import open_samples
-from strumamba_dist.errors import UserError
+from strumamba_dist.data.sharding import reader
 from tests.data.sources import cloud, shard_files
 
 
@@ -125,7 +126,7 @@ def test_training_holds_one_window_of_shards_open(samples, monkeypatch):
 
 
 def test_reading_in_order_bounds_its_open_files(samples, monkeypatch):
-    monkeypatch.setattr(shard_reader, "MAX_OPEN_SHARDS", 3)
+    monkeypatch.setattr(reader, "MAX_OPEN_SHARDS", 3)
     before = len(os.listdir("/dev/fd"))
     for _ in samples.read(np.arange(len(samples))):
         assert len(os.listdir("/dev/fd")) - before <= 3

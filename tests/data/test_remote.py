@@ -15,14 +15,13 @@ import pytest
 import s3fs
 from botocore.exceptions import EndpointConnectionError
 
-from strumamba_dist import storage
+from strumamba_dist.common import storage
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data import order
 from strumamba_dist.data.generated import write_generated_shapes
 from strumamba_dist.data.loader import training_batches
 from strumamba_dist.data.samples import open_samples
-from strumamba_dist.data.shard_config import ShardConfig
-from strumamba_dist.data.sharding import write_shard_set
-from strumamba_dist.errors import UserError
+from strumamba_dist.data.sharding import ShardConfig, write_shard_set
 from tests.data.sources import cloud, folder_bytes, write, write_files
 
 

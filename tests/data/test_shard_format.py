@@ -12,10 +12,10 @@ import webdataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.loader import training_batches
 from strumamba_dist.data.samples import open_samples
-from strumamba_dist.data.shard_set import ShardSet, is_shard_set
-from strumamba_dist.errors import UserError
+from strumamba_dist.data.sharding.shard_set import ShardSet, is_shard_set
 from tests.data.sources import by_name, cloud, flip_byte, restored, shard_files, write
 
 

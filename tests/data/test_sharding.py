@@ -1,6 +1,7 @@
 import contextlib
 import errno
 import itertools
+import json
 import os
 import shutil
 import signal
@@ -11,13 +12,12 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from strumamba_dist.data import conversion
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.generated import write_generated_shapes
 from strumamba_dist.data.readers import read_clouds
 from strumamba_dist.data.samples import open_samples
-from strumamba_dist.data.shard_config import ShardConfig
-from strumamba_dist.data.sharding import write_shard_set
-from strumamba_dist.errors import UserError
+from strumamba_dist.data.sharding import ShardConfig, write_shard_set
+from strumamba_dist.data.sources import files as source_files
 from tests.data.sources import (
     by_name,
     cloud,
@@ -28,6 +28,7 @@ from tests.data.sources import (
     write,
     write_files,
 )
+from tests.support import CHECKOUT
 
 SMALL_SHARDS = ShardConfig(shard_mb=0.1)
 
@@ -115,7 +116,7 @@ def test_a_file_that_kills_its_worker_is_found_and_reported(source, tmp_path, mo
             with contextlib.suppress(Death):
                 yield function(task)
 
-    monkeypatch.setattr(conversion, "read_clouds", read_or_die)
+    monkeypatch.setattr(source_files, "read_clouds", read_or_die)
     for _ in range(4):  # deaths of the whole job blame no file
         with pytest.raises(Death):
             write_shard_set(source, tmp_path / "shards")
@@ -191,14 +192,14 @@ def test_bad_files_are_listed_and_the_rest_go_on(tmp_path):
     assert "non-finite points dropped: 7" in shard_set.manifest.notes
 
 
-@pytest.mark.parametrize("mend", ["file", "share"])
-def test_too_many_bad_files_fail_the_job_until_mended(tmp_path, mend):
+@pytest.mark.parametrize("fix", ["file", "share"])
+def test_too_many_bad_files_fail_the_job_until_mended(tmp_path, fix):
     with pytest.raises(UserError, match=r"(?s)1 of 2 files .* max_bad_share=0\.2.*b\.npy"):
         shard_files(tmp_path, {"a.npy": cloud(0), "b.npy": b"broken"})
     assert [finding["file"] for finding in findings(tmp_path / "shards")] == ["b.npy"]
     with pytest.raises(UserError, match="unfinished"):
         open_samples(tmp_path / "shards", "train")
-    if mend == "file":
+    if fix == "file":
         assert shard_files(tmp_path, {"b.npy": cloud(1)}).splits == {"train": 2}
     else:
         assert shard_files(tmp_path, {}, max_bad_share=0.5).splits == {"train": 1}
@@ -280,3 +281,19 @@ def test_the_drivers_memory_does_not_follow_the_file_count(tmp_path):
 
     # A list of the names alone would take 60 bytes a file.
     assert peak(8000) - peak(800) < 20 * 7200
+
+
+def test_a_later_setting_changes_no_sets_identity_until_it_is_used(tmp_path):
+    class Later(ShardConfig):
+        keep_colours: bool = False
+
+    # Commit 416136b's digest of the default settings, for class folders `even` and `odd`.
+    stored = json.loads((CHECKOUT / "tests/stored/formats-1/shards/job.json").read_text())
+    for name in ("even", "odd"):
+        write(tmp_path / "files" / name / "a.npy", cloud(0))
+    first = write_shard_set(tmp_path / "files", tmp_path / "shards", Later())
+    job = json.loads((tmp_path / "shards" / "job.json").read_text())
+    assert job["settings"] == stored["settings"]
+    assert write_shard_set(tmp_path / "files", first.url).fingerprint == first.fingerprint
+    with pytest.raises(UserError, match="made from other settings"):
+        write_shard_set(tmp_path / "files", first.url, Later(keep_colours=True))

@@ -6,11 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from strumamba_dist.data import tiling
-from strumamba_dist.data.readers import read_points
-from strumamba_dist.data.shard_config import ShardConfig
-from strumamba_dist.data.sharding import write_shard_set
-from strumamba_dist.errors import UserError
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.readers import Cloud, read_points
+from strumamba_dist.data.sharding import ShardConfig, write_shard_set
+from strumamba_dist.data.sources import tiling
 from tests.data.sources import by_name, cloud, findings, restored, shard_files
 
 
@@ -24,30 +23,32 @@ from tests.data.sources import by_name, cloud, findings, restored, shard_files
 )
 def test_every_point_lands_in_one_tile_within_the_limits(count, grain, size, most, in_memory):
     points = np.round(cloud(count, count) / grain) * grain + 1e6
-    chunks = [(points[rows], rows) for rows in np.array_split(np.arange(count), 3)]
+    whole = Cloud(points, rows=range(count), attributes={"twice": 2 * np.arange(count)})
+    chunks = map(whole.select, np.array_split(np.arange(count), 3))
     with patch.object(tiling, "POINTS_IN_MEMORY", in_memory):
         tiles = list(tiling.cut_tiles(chunks, ShardConfig(tile_size=size, tile_points=most)))
-    assert sorted(np.concatenate([rows for _, rows in tiles])) == list(range(count))
-    for tile, rows in tiles:
-        np.testing.assert_array_equal(tile, points[rows])
-        assert 1 <= len(tile) <= (most or count)
-        assert not size or len(np.unique(np.floor(tile[:, :2] / size), axis=0)) == 1
+    assert sorted(np.concatenate([tile.rows for tile in tiles])) == list(range(count))
+    for tile in tiles:
+        np.testing.assert_array_equal(tile.points, points[tile.rows])
+        np.testing.assert_array_equal(tile.attributes["twice"], 2 * tile.rows)
+        assert 1 <= len(tile.points) <= (most or count)
+        assert not size or len(np.unique(np.floor(tile.points[:, :2] / size), axis=0)) == 1
     if size and not most:
         assert len(tiles) == len(np.unique(np.floor(points[:, :2] / size), axis=0))
 
 
 def test_tiles_by_count_are_even_and_compact():
     points = np.random.default_rng(0).random((10_000, 3)) * [100, 100, 1]
-    tiles = [tile for tile, _ in tiling.cut_tiles([(points, None)], ShardConfig(tile_points=1024))]
+    tiles = [t.points for t in tiling.cut_tiles([Cloud(points)], ShardConfig(tile_points=1024))]
     assert [len(tile) for tile in tiles] == [1000] * 10
     assert max(np.ptp(tile, axis=0).max() for tile in tiles) < 55
 
 
 def test_memory_does_not_follow_the_size_of_a_scan(monkeypatch):
     monkeypatch.setattr(tiling, "POINTS_IN_MEMORY", 50_000)
-    chunks = ((cloud(seed, 50_000), None) for seed in range(40))  # 48 MB
+    chunks = (Cloud(cloud(seed, 50_000)) for seed in range(40))  # 48 MB
     tracemalloc.start()
-    count = sum(len(tile) for tile, _ in tiling.cut_tiles(chunks, ShardConfig(tile_points=8192)))
+    count = sum(len(t.points) for t in tiling.cut_tiles(chunks, ShardConfig(tile_points=8192)))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert count == 2_000_000
@@ -57,7 +58,7 @@ def test_memory_does_not_follow_the_size_of_a_scan(monkeypatch):
 def test_a_tile_past_the_limit_is_refused():
     config = ShardConfig(tile_size=1000, max_points=200)
     with pytest.raises(UserError, match="300 points in one tile"):
-        list(tiling.cut_tiles([(cloud(0) + 500, None)], config))
+        list(tiling.cut_tiles([Cloud(cloud(0) + 500)], config))
 
 
 def test_tiles_keep_their_origins_and_small_ones_are_reported(tmp_path):

@@ -5,7 +5,8 @@ import time
 
 import torch.distributed as dist
 
-from strumamba_dist.jobs.pretrain import PretrainConfig
+from strumamba_dist.cli.overrides import job_from
+from strumamba_dist.tasks.pretrain.settings import PretrainSettings
 
 
 def raise_on_purpose():
@@ -16,11 +17,11 @@ def hang_on_purpose():
     time.sleep(3600)
 
 
-class FaultyConfig(PretrainConfig):
+class FaultySettings(PretrainSettings):
     fault: str
 
-    def build_task(self, samples):
-        task, calls = super().build_task(samples), itertools.count()
+    def build(self, splits):
+        task, calls = super().build(splits), itertools.count()
 
         def hook(module, inputs):
             if next(calls) == 20 and dist.get_rank() == dist.get_world_size() - 1:
@@ -28,3 +29,8 @@ class FaultyConfig(PretrainConfig):
 
         task.register_forward_pre_hook(hook)
         return task
+
+
+def faulty_job(fault, keys):
+    config = job_from("pretrain", "tiny", keys)
+    return config.model_copy(update={"task": FaultySettings(**dict(config.task), fault=fault)})

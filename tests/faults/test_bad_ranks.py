@@ -1,8 +1,8 @@
 import pytest
 
-from strumamba_dist.jobs.training import resolve_job, run_training
+from strumamba_dist.jobs.training import train
 from strumamba_dist.train.watchdog import RankError
-from tests.faults.faulty import FaultyConfig
+from tests.faults.faulty import faulty_job
 from tests.support import MICRO, saved_step
 
 
@@ -15,8 +15,8 @@ from tests.support import MICRO, saved_step
 )
 def test_the_job_ends_with_that_ranks_error(ray_cluster, shapes, tmp_path, capsys, fault, message):
     keys = f"data={shapes} out={tmp_path} workers=2 checkpoint.every=5 faults.stall_timeout=8"
-    config = resolve_job(FaultyConfig, "tiny", [*MICRO, *keys.split(), f"fault={fault}"])
+    config = faulty_job(fault, [*MICRO, *keys.split()])
     with pytest.raises(RankError, match=message):
-        run_training(config)
+        train(config)
     assert saved_step(tmp_path) >= 15
     assert "Restarting" not in capsys.readouterr().out

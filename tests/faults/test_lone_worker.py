@@ -9,10 +9,10 @@ import psutil
 import pytest
 import torch
 
-from strumamba_dist.jobs.pretrain import PretrainConfig
-from strumamba_dist.jobs.training import resolve_job, run_training
+from strumamba_dist.cli.overrides import job_from
+from strumamba_dist.jobs.training import train
 from strumamba_dist.train.watchdog import PeerLostError, RankError
-from tests.faults.faulty import FaultyConfig
+from tests.faults.faulty import faulty_job
 from tests.faults.processes import family, still_running
 from tests.support import MICRO, finish, last_weights, logged, saved_step, start, wait_until
 
@@ -70,7 +70,7 @@ def test_a_lost_worker_is_restarted(broken, cause):
 
 def test_the_weights_and_losses_equal_an_unbroken_runs(broken, shapes, tmp_path):
     keys = f"data={shapes} out={tmp_path} steps={saved_step(broken.out)} launcher=process"
-    run_training(resolve_job(PretrainConfig, "tiny", [*SMALL, *keys.split()]))
+    train(job_from("pretrain", "tiny", [*SMALL, *keys.split()]))
     torch.testing.assert_close(last_weights(broken.out), last_weights(tmp_path), rtol=0, atol=0)
     assert logged(broken.out) == logged(tmp_path)
 
@@ -96,9 +96,9 @@ def test_the_driver_loads_neither_ray_nor_pytorch(broken):
     ],
 )
 def test_a_fault_that_stays_ends_the_job(shapes, tmp_path, capsys, fault, error, message, restarts):
-    keys = f"data={shapes} out={tmp_path} faults.stall_timeout=3 faults.retries=1 fault={fault}"
+    keys = f"data={shapes} out={tmp_path} faults.stall_timeout=3 faults.retries=1"
     before = set(psutil.Process().children())
     with pytest.raises(error, match=message):
-        run_training(resolve_job(FaultyConfig, "tiny", [*SMALL, *keys.split()]))
+        train(faulty_job(fault, [*SMALL, *keys.split()]))
     assert capsys.readouterr().out.count("Restarting") == restarts
     assert set(psutil.Process().children()) <= before

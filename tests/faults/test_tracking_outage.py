@@ -7,7 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import strumamba_dist as sd
-from strumamba_dist.jobs.training import run_training
+from strumamba_dist.jobs.training import train
 from strumamba_dist.tracking.client import connect
 from tests.support import environment, logged, wait_until
 from tests.train.runs import micro_config
@@ -33,7 +33,7 @@ def test_training_goes_on_and_everything_arrives_later_once(shapes, tmp_path, mo
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
 
     def run(*overrides):
-        return run_training(micro_config(shapes, f"out={out}", "launcher=process", *overrides))
+        return train(micro_config(shapes, f"out={out}", "launcher=process", *overrides))
 
     assert "model_uri" not in run("tracking.patience=0")
     printed = capsys.readouterr().out

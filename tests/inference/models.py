@@ -5,10 +5,10 @@ import torch
 
 from strumamba_dist.data.sharding import write_shard_set
 from strumamba_dist.inference.point_model import PointModel
-from strumamba_dist.model.card import HeadConfig, ModelCard
-from strumamba_dist.model.config import EncoderConfig
-from strumamba_dist.model.heads import build_network
+from strumamba_dist.model.card import EncoderConfig, HeadConfig, ModelCard
 from strumamba_dist.model.weights import export_model
+from strumamba_dist.tasks.classify.model import ClassifierModel
+from strumamba_dist.tasks.segment.model import SegmenterModel
 
 ENCODER = {
     "width": 16,
@@ -22,6 +22,7 @@ ENCODER = {
     "patch_radius": 0.4,
 }
 SHAPES = ["box", "cone", "cylinder", "pyramid", "sphere", "torus"]
+MODELS = {"pretrain": PointModel, "classify": ClassifierModel, "segment": SegmenterModel}
 NAMES = {
     "pretrain": {},
     "classify": {"label_names": SHAPES},
@@ -43,11 +44,11 @@ def untrained(task, encoder=None, seed=0, **names):
     """Its head has no biases and large weights, so that its answers differ between inputs."""
     torch.manual_seed(seed)
     card = card_of(task, encoder, **names)
-    network = build_network(card).eval().requires_grad_(False)
+    network = MODELS[task].network(card).eval().requires_grad_(False)
     for name, parameter in network.named_parameters():
         if name.startswith("head.") and "norm" not in name:
             parameter.mul_(0 if name.endswith("bias") else 30 if "from_point" in name else 3)
-    model = PointModel(network, card)
+    model = MODELS[task](network, card)
     if task == "segment":  # so that no part wins everywhere
         output, logits = network.head.output, []
         with output.register_forward_hook(lambda _, given, made: logits.append(made)):

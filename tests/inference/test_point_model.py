@@ -8,10 +8,9 @@ import pytest
 import torch
 
 import strumamba_dist as sd
-from strumamba_dist.inference import point_model
 from strumamba_dist.inference.replays import Replays
-from strumamba_dist.model.heads import interpolation
 from strumamba_dist.model.weights import export_model
+from strumamba_dist.tasks.segment.network import interpolation
 from tests.inference.models import SHAPES, random_cloud, saved, untrained
 
 CLOUD = random_cloud(200)
@@ -103,7 +102,7 @@ def test_every_point_gets_one_of_its_categorys_parts(monkeypatch):
     post, slab, gaps = model.predict([cloud, cloud, holed], category=["post", "slab", "slab"])
     assert (set(post), set(slab), len(post)) == ({0, 1}, {2, 3}, 5000)
     np.testing.assert_array_equal(gaps, np.insert(slab, [0, 7], -1))
-    monkeypatch.setattr(point_model, "_LABELLED_AT_ONCE", 700)
+    monkeypatch.setattr("strumamba_dist.tasks.segment.model._LABELLED_AT_ONCE", 700)
     np.testing.assert_array_equal(model.predict([cloud], category="slab")[0], slab)
 
 

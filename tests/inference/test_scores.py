@@ -8,12 +8,17 @@ from sklearn import metrics as reference
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.samples import open_samples
-from strumamba_dist.errors import UserError
-from strumamba_dist.inference import metrics
 from strumamba_dist.inference.probe import linear_probe
-from strumamba_dist.inference.scoring import class_scores, score
+from strumamba_dist.inference.ranks import ALONE
+from strumamba_dist.inference.scores import class_scores, confusion_matrix
+from strumamba_dist.tasks.segment.scores import shape_iou
 from tests.inference.models import SHAPES, untrained, write_parts
+
+
+def score(model, samples, **options):
+    return model.scorer(**options)(samples, ALONE)
 
 
 def clouds_of(samples):
@@ -25,7 +30,7 @@ def clouds_of(samples):
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1, max_size=40))
 def test_scores_match_scikit_learn(pairs):
     truth, predicted = np.array(pairs).T
-    confusion = metrics.confusion_matrix(truth, predicted, 5)
+    confusion = confusion_matrix(truth, predicted, 5)
     np.testing.assert_array_equal(
         confusion, reference.confusion_matrix(truth, predicted, labels=range(5))
     )
@@ -39,13 +44,13 @@ def test_scores_match_scikit_learn(pairs):
     jaccard = reference.jaccard_score(
         truth, predicted, labels=[1, 2, 4], average="macro", zero_division=1
     )
-    assert metrics.shape_iou(confusion, [1, 2, 4]) == pytest.approx(100 * jaccard)
+    assert shape_iou(confusion, [1, 2, 4]) == pytest.approx(100 * jaccard)
 
 
 def test_a_shapes_iou_worked_out():
     truth, predicted = np.array([0, 0, 0, 1, -1]), np.array([0, 0, 1, 1, 0])
     # Part 0 has 2 of 3, part 1 has 1 of 2, and part 2 is rightly absent. The -1 is not counted.
-    iou = metrics.shape_iou(metrics.confusion_matrix(truth, predicted, 4), [0, 1, 2])
+    iou = shape_iou(confusion_matrix(truth, predicted, 4), [0, 1, 2])
     assert iou == pytest.approx(100 * (2 / 3 + 1 / 2 + 1) / 3)
 
 

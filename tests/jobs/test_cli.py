@@ -6,10 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from strumamba_dist.cli import app
-from strumamba_dist.errors import UserError
-from strumamba_dist.jobs.finetune import FinetuneConfig
-from strumamba_dist.jobs.pretrain import PretrainConfig
-from strumamba_dist.jobs.training import resolve_job
+from strumamba_dist.cli.overrides import job_from
+from strumamba_dist.common.errors import UserError
 
 
 def strumamba(line):
@@ -17,7 +15,7 @@ def strumamba(line):
 
 
 @pytest.mark.parametrize(
-    ("line", "mend"),
+    ("line", "fix"),
     [
         ("pretrain tiny --steps 5", "as steps=VALUE"),
         ("finetune tiny encoder=none", "`strumamba pretrain`. Those of finetune: classify-small"),
@@ -27,28 +25,28 @@ def strumamba(line):
         ("ui", "run this where the job ran"),
     ],
 )
-def test_a_mistake_is_answered_with_its_mend(line, mend, tmp_path, monkeypatch):
+def test_a_mistake_is_answered_with_its_fix(line, fix, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
-    with pytest.raises(UserError, match=mend):
+    with pytest.raises(UserError, match=fix):
         strumamba(line)
 
 
 @pytest.mark.parametrize(
-    ("cls", "arguments"),
+    ("command", "arguments"),
     [
-        (PretrainConfig, "base data=x"),
-        (FinetuneConfig, "classify-tiny data=x encoder=none"),
-        (FinetuneConfig, "shapenetpart data=x encoder=y"),
+        ("pretrain", "base data=x"),
+        ("finetune", "classify-tiny data=x encoder=none"),
+        ("finetune", "shapenetpart data=x encoder=y"),
     ],
 )
-def test_the_shown_settings_are_a_preset_for_the_same_job(cls, arguments, tmp_path):
-    (shown := tmp_path / "shown.yaml").write_text(strumamba(f"{cls.command} {arguments} --show"))
+def test_the_shown_settings_are_a_preset_for_the_same_job(command, arguments, tmp_path):
+    (shown := tmp_path / "shown.yaml").write_text(strumamba(f"{command} {arguments} --show"))
     preset, *keys = arguments.split()
-    given, again = resolve_job(cls, preset, keys), resolve_job(cls, str(shown), [])
-    assert "weight_decay: 0.05" in shown.read_text() and again.model_dump() == given.model_dump()
+    given, again = job_from(command, preset, keys), job_from(command, str(shown), [])
+    assert "weight_decay: 0.05" in shown.read_text() and again.flat() == given.flat()
     if "encoder=y" in keys:
-        assert again.model.model_fields_set == given.model.model_fields_set
+        assert again.task.model.model_fields_set == given.task.model.model_fields_set
 
 
 def test_the_version_is_printed():

@@ -2,23 +2,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from strumamba_dist.errors import UserError
-from strumamba_dist.jobs.pretrain import PretrainConfig
-from strumamba_dist.jobs.training import resolve_job
-from strumamba_dist.redaction import redact
+from strumamba_dist.cli.overrides import job_from
+from strumamba_dist.common.errors import UserError, redact
 from tests.support import finish, start
 
 
 def resolve(preset, *overrides):
-    return resolve_job(PretrainConfig, str(preset), ["data=shards", *overrides])
+    return job_from("pretrain", str(preset), ["data=shards", *overrides])
 
 
 def test_overrides_beat_the_file_which_beats_what_it_extends(tmp_path):
     preset = tmp_path / "mine.yaml"
     preset.write_text("\ufeffextends: tiny\r\nepochs: 2\r\nmodel: {depth: 3}\r\nzero: 3\r\n")
     config = resolve(preset, "zero=2", "optimizer.lr=3e-4", "augment.scale=[1,2]")
-    assert (config.model.width, config.model.depth, config.zero) == (96, 3, 2)
-    assert (config.optimizer.lr, config.augment.scale, config.out) == (3e-4, (1, 2), "runs/mine")
+    assert (config.task.model.width, config.task.model.depth, config.zero) == (96, 3, 2)
+    assert (config.optimizer.lr, config.task.augment.scale, config.out) == (
+        3e-4,
+        (1, 2),
+        "runs/mine",
+    )
     assert (config.steps, config.total_steps(100)) == (None, 7)
 
 
@@ -29,7 +31,7 @@ def test_steps_replace_any_presets_length(preset):
 
 def test_launcher_process_is_one_worker_unless_more_are_given():
     def workers(*keys):
-        return resolve_job(PretrainConfig, "quickstart", list(keys)).workers
+        return job_from("pretrain", "quickstart", list(keys)).workers
 
     assert (workers(), workers("launcher=process")) == (2, 1)
     assert workers("workers=4", "launcher=process") == 4
@@ -41,6 +43,17 @@ def test_launcher_process_is_one_worker_unless_more_are_given():
 )
 def test_a_path_stays_the_text_that_was_typed(text):
     assert resolve("tiny", f"out={text}").out == text
+
+
+@pytest.mark.parametrize(("text", "column"), [("6", 6), ("-1", -1), ("class", "class")])
+def test_a_column_is_chosen_by_its_place_or_its_name(text, column):
+    assert resolve("tiny", f"shard.label_column={text}").shard.label_column == column
+
+
+def test_a_preset_names_its_command(tmp_path):
+    (preset := tmp_path / "mine.yaml").write_text("command: finetune\nsteps: 3")
+    with pytest.raises(UserError, match="is a preset of `strumamba finetune`"):
+        resolve(preset)
 
 
 def test_data_sets_can_be_mixed():

@@ -16,15 +16,13 @@ import pytest
 import torch
 
 import strumamba_dist as sd
-from strumamba_dist.jobs.ablate import AblationConfig, ablate_command, variant_jobs
-from strumamba_dist.jobs.config import resolve_config
-from strumamba_dist.jobs.evaluate import evaluate_command
-from strumamba_dist.jobs.finetune import FinetuneConfig, run_finetuning
-from strumamba_dist.jobs.pretrain import PretrainConfig
-from strumamba_dist.jobs.training import resolve_job, run_training
-from strumamba_dist.settings import bundled_folder
+from strumamba_dist import cli
+from strumamba_dist.cli.overrides import job_from
+from strumamba_dist.common.presets import bundled_folder
+from strumamba_dist.experiments.ablate import ablation_config, variant_jobs
+from strumamba_dist.jobs.training import train
+from strumamba_dist.runs.folder import RunFolder
 from strumamba_dist.tracking.client import connect
-from strumamba_dist.train.folder import RunFolder
 from tests.inference.models import random_cloud, saved, untrained, write_parts
 from tests.support import MICRO, logged, start, wait_until
 
@@ -32,12 +30,12 @@ QUICK = ["launcher=process", "device=cpu", "batch=8", "steps=4", "head.width=16"
 
 
 def finetune(preset, out, *settings):
-    return run_finetuning(resolve_job(FinetuneConfig, preset, [*QUICK, f"out={out}", *settings]))
+    return train(job_from("finetune", preset, [*QUICK, f"out={out}", *settings]))
 
 
 def pretrain(shapes, out, *settings):
     keys = [*MICRO, "launcher=process", "steps=2", f"data={shapes}", f"out={out}", *settings]
-    return run_training(resolve_job(PretrainConfig, "tiny", keys))
+    return train(job_from("pretrain", "tiny", keys))
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +80,7 @@ def test_pretrain_register_finetune_by_alias_and_serve(shapes, tmp_path, trackin
     assert tags["encoder_data_fingerprint"] == tags["data_fingerprint"] != tags["test_fingerprint"]
     artifacts = client.list_artifacts(result["mlflow_run_id"], "reviews/step-000000060")
     assert {"per_class.csv", "confusion.png"} <= {Path(file.path).name for file in artifacts}
-    evaluate_command(result["model_uri"], [f"data={shapes}", "votes=2", f"out={tmp_path}/scores"])
+    cli.evaluate(result["model_uri"], [f"data={shapes}", "votes=2", f"out={tmp_path}/scores"])
     scores = json.loads((tmp_path / "scores" / "result.json").read_text())
     assert [scores[k] == result[k] for k in ("accuracy", "voted_accuracy")] == [True, True]
 
@@ -119,15 +117,16 @@ def test_two_workers_train_and_score_as_one_does(encoder, tmp_path, ray_cluster)
     """The 136 test shapes are three chunks, so the two ranks' shares are unequal."""
     shards = write_parts(tmp_path, test_shapes=136)
     job = [f"data={shards}", f"encoder={encoder}", "steps=30", "optimizer.lr=1e-2", "log.every=1"]
+    job.append("bf16=false")  # or each rank rounds its share of a gradient
     one = finetune("segment-tiny", tmp_path / "one", *job)
     two = finetune("segment-tiny", tmp_path / "two", *job, "launcher=ray", "workers=2", "zero=2")
     assert logged(tmp_path / "two")[5] == pytest.approx(logged(tmp_path / "one")[5], rel=1e-4)
     assert one["scored_samples"] == two["scored_samples"] == 136
     assert two["miou_instance"] > 75
-    evaluate_command(str(tmp_path / "two" / "model"), [f"data={shards}", f"out={tmp_path}/alone"])
-    (review,) = (tmp_path / "two" / "reviews").iterdir()
-    assert (review / "confusion.csv").read_text() == (tmp_path / "alone/confusion.csv").read_text()
-    assert (review / "segmentations.png").exists()
+    cli.evaluate(str(tmp_path / "two" / "model"), [f"data={shards}", f"out={tmp_path}/alone"])
+    (scores,) = (tmp_path / "two" / "reviews").iterdir()
+    assert (scores / "confusion.csv").read_text() == (tmp_path / "alone/confusion.csv").read_text()
+    assert (scores / "segmentations.png").exists()
 
 
 def test_few_shot_runs_every_episode_with_a_frozen_encoder(encoder, shapes, tmp_path):
@@ -153,7 +152,7 @@ def test_ablations_fill_one_table(shapes, tmp_path):
     settings = [f"data={shapes}", f"out={tmp_path}", "launcher=process", "finetune.seeds=[3]"]
     settings += [f"pretrain.{key}" for key in (*MICRO, "steps=2")]
     settings += [f"finetune.{key}" for key in (*QUICK, "steps=2")]
-    ablate_command("ablations-tiny", [*settings, "only=[plain-mamba-z-order,no-pretraining]"])
+    cli.ablate("ablations-tiny", [*settings, "only=[plain-mamba-z-order,no-pretraining]"])
     with open(tmp_path / "table.csv") as file:
         rows = {row["variant"]: row for row in csv.DictReader(file)}
     cards = {}
@@ -168,9 +167,9 @@ def test_ablations_fill_one_table(shapes, tmp_path):
 
 
 def test_every_ablation_is_a_different_valid_job():
-    config = resolve_config(AblationConfig, "ablations", ["data=shards", "out=/runs"])
+    config = ablation_config("ablations", {"data": "shards", "out": "/runs"})
     jobs = [variant_jobs(config, name, RunFolder("/runs")) for name in config.variants]
-    distinct = {(a.model, a.objective, b.encoder == "none") for a, b in jobs}
+    distinct = {(a.task.model, a.task.objective, b.task.encoder == "none") for a, b in jobs}
     assert len(distinct) == len(config.variants) > 10
 
 
@@ -180,8 +179,8 @@ def test_every_finetuning_preset_resolves():
     names = [preset.stem for preset in presets if preset.stem.startswith(kinds)]
     assert len(names) == 10
     for name in names:
-        config = resolve_job(FinetuneConfig, name, ["encoder=none", "data=shards"])
-        assert config.model.width == {"tiny": 96, "small": 128}.get(name.split("-")[-1], 384)
+        config = job_from("finetune", name, ["encoder=none", "data=shards"])
+        assert config.task.model.width == {"tiny": 96, "small": 128}.get(name.split("-")[-1], 384)
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,8 @@ import psutil
 import pytest
 
 import strumamba_dist as sd
+from strumamba_dist import cli
 from strumamba_dist.data.samples import open_samples
-from strumamba_dist.jobs.inspect import inspect_command
 from strumamba_dist.tracking.client import connect
 from tests.support import CHECKOUT, MICRO, finish, logged, start, succeed, wait_until
 
@@ -177,13 +177,13 @@ def test_embedding_imports_no_cluster_library(job):
 
 
 def test_inspect_describes_the_model_and_the_checkpoint(job, capsys):
-    inspect_command(str(job.out / "model"), as_json=True)
+    cli.inspect(str(job.out / "model"), as_json=True)
     model = json.loads(capsys.readouterr().out)
     assert (model["task"], model["encoder"]["width"], model["lineage"]["steps"]) == (
         "pretrain",
         16,
         60,
     )
-    inspect_command(str(job.out / "checkpoints" / "step-000000060"), as_json=True)
+    cli.inspect(str(job.out / "checkpoints" / "step-000000060"), as_json=True)
     checkpoint = json.loads(capsys.readouterr().out)
     assert checkpoint["step"] == 60 and checkpoint["parameters"] > 2 * model["parameters"]

@@ -3,9 +3,8 @@ import csv
 import pytest
 import torch
 
-from strumamba_dist.bench.lengths import measure_part
-from strumamba_dist.jobs.scaling import scaling_command
-from strumamba_dist.jobs.workloads import workload
+from strumamba_dist import cli
+from strumamba_dist.experiments.scaling.costs import measure_part
 from strumamba_dist.tracking.client import connect
 from tests.train.runs import micro_config
 
@@ -20,10 +19,10 @@ def test_a_sweep_records_running_out_of_memory_resumes_and_reaches_mlflow(
 ):
     keys = [f"out={tmp_path}", f"data={shapes}", "size=smoke", "device=cpu"]
     keys += ["tracking.experiment=sweep", "length.memory_limit_gib=0.5", "length.parts=[mamba]"]
-    scaling_command([*keys, "experiments=[length]"])
+    cli.scaling([*keys, "experiments=[length]"])
     (first,) = table(tmp_path, "length")
 
-    scaling_command([*keys, "length.tokens=[64,32768]"])
+    cli.scaling([*keys, "length.tokens=[64,32768]"])
     again, too_long = table(tmp_path, "length")
     assert again == first and float(first["seconds"]) > 0
     assert (too_long["status"], too_long["seconds"]) == ("out of memory", "")
@@ -38,11 +37,11 @@ def test_a_sweep_records_running_out_of_memory_resumes_and_reaches_mlflow(
 
 
 def test_only_attention_needs_more_than_linear_arithmetic(shapes, monkeypatch):
-    monkeypatch.setattr("strumamba_dist.bench.lengths._MOST_ROUNDS", 1)
+    monkeypatch.setattr("strumamba_dist.experiments.scaling.costs._MOST_ROUNDS", 1)
 
     def multiply_adds(part, tokens, *keys):
         config = micro_config(shapes, f"model.tokens={tokens}", f"model.points={2 * tokens}", *keys)
-        return measure_part(part, workload("", config), torch.device("cpu"))["giga_multiply_adds"]
+        return measure_part(part, config, torch.device("cpu"))["giga_multiply_adds"]
 
     assert multiply_adds("strumamba", 600) == pytest.approx(
         2 * multiply_adds("strumamba", 300), 0.01

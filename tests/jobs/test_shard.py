@@ -1,12 +1,15 @@
 import os
 import signal
+from functools import partial
 
 import pytest
 
+from strumamba_dist import cli
+from strumamba_dist.cluster.mapping import map_tasks
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.generated import write_generated_shapes
-from strumamba_dist.data.sharding import write_shard_set
-from strumamba_dist.errors import UserError
-from strumamba_dist.jobs.shard import ShardConfig, shard, shard_command
+from strumamba_dist.data.sharding import ShardConfig, write_shard_set
+from strumamba_dist.jobs.shard import shard
 from tests.data.sources import folder_bytes, write
 
 
@@ -17,7 +20,7 @@ def test_ray_and_local_workers_write_the_same_bytes_at_any_worker_count(tmp_path
     write(source / "train" / "box" / "bad.npy", b"broken")
     write_shard_set(source, tmp_path / "plain", ShardConfig(shard_mb=0.1))
     shard(source, tmp_path / "one", ShardConfig(shard_mb=0.1, workers=1))
-    shard_command(str(source), str(tmp_path / "two"), ["shard_mb=0.1", "workers=2"])
+    cli.shard(str(source), str(tmp_path / "two"), ["shard_mb=0.1", "workers=2"])
     shard(source, tmp_path / "local", ShardConfig(shard_mb=0.1, workers=2), use_cluster=False)
     assert folder_bytes(tmp_path / "local") == folder_bytes(tmp_path / "plain")
     assert folder_bytes(tmp_path / "one") == folder_bytes(tmp_path / "plain")
@@ -29,7 +32,7 @@ def test_ray_and_local_workers_write_the_same_bytes_at_any_worker_count(tmp_path
 
 @pytest.mark.usefixtures("ray_cluster")
 def test_a_killed_worker_is_replaced_and_a_full_disk_is_a_plain_error(tmp_path):
-    from strumamba_dist.cluster.sharding import map_on_ray
+    on_ray = partial(map_tasks, on_ray=True, workers=None, retries=2)
 
     def dies_once(task):
         if task == 2 and not (tmp_path / "died").exists():
@@ -40,10 +43,10 @@ def test_a_killed_worker_is_replaced_and_a_full_disk_is_a_plain_error(tmp_path):
     def fills_the_disk(task):
         raise OSError("No space left on device")
 
-    assert sorted(map_on_ray(dies_once, range(20), workers=None, retries=2)) == list(range(20))
+    assert dict(on_ray(dies_once, range(20))) == {n: n for n in range(20)}
     assert (tmp_path / "died").exists()
-    with pytest.raises(UserError, match=r"^a sharding worker failed: No space left on device$"):
-        list(map_on_ray(fills_the_disk, [0], workers=None, retries=2))
+    with pytest.raises(UserError, match=r"^a worker failed: No space left on device$"):
+        list(on_ray(fills_the_disk, [0]))
 
 
 @pytest.mark.parametrize(
@@ -52,5 +55,5 @@ def test_a_killed_worker_is_replaced_and_a_full_disk_is_a_plain_error(tmp_path):
 )
 def test_bad_settings_are_refused_before_anything_is_written(tmp_path, override, message):
     with pytest.raises(UserError, match=message):
-        shard_command(str(tmp_path), str(tmp_path / "shards"), [override])
+        cli.shard(str(tmp_path), str(tmp_path / "shards"), [override])
     assert not list(tmp_path.iterdir())

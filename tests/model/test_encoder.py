@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from strumamba_dist.model import geometry
-from strumamba_dist.model.config import EncoderConfig
-from strumamba_dist.model.curves import curve_order
+from strumamba_dist.model.card import EncoderConfig
 from strumamba_dist.model.encoder import Encoder, pool_tokens
-from strumamba_dist.model.tokenizer import Patches, centre_clouds
-from strumamba_dist.ops import pieces, use_backend
+from strumamba_dist.model.tokenizer import Patches, centre_clouds, curve_order
+from strumamba_dist.ops import tensors, use_backend
 
 SMALL = dict(  # noqa: C408
     width=16, depth=2, states=4, points=64, tokens=10, patch_points=8, embedder_width=8
@@ -184,7 +183,7 @@ def test_padding_changes_no_result_and_no_gradient(lengths, conv):
 def test_work_in_pieces_equals_work_done_whole(monkeypatch):
     encoder, results = build(), []
     for budget in (1 << 24, 1000):
-        monkeypatch.setattr(pieces, "_BOUNDED_ELEMENTS", budget)
+        monkeypatch.setattr(tensors, "_BOUNDED_ELEMENTS", budget)
         tokens = encode(encoder, clouds()).tokens
         results.append((tokens, torch.autograd.grad(tokens[..., 0].sum(), [*encoder.parameters()])))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)

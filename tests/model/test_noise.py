@@ -2,7 +2,7 @@ import torch
 
 from strumamba_dist.data.augment import Augmentation
 from strumamba_dist.data.augment_config import AugmentConfig
-from strumamba_dist.model.stack import DropPath
+from strumamba_dist.model.encoder import DropPath
 from strumamba_dist.model.tokenizer import centre_clouds
 from strumamba_dist.ops.noise import stream_id, uniform
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from strumamba_dist.bench import kernel_report as report
+from benchmarks import kernel_report as report
 
 
 def workload(dtype):

@@ -6,14 +6,13 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
 from strumamba_dist import read_points
-from strumamba_dist.bench.lengths import uneven_scan
+from strumamba_dist.experiments.scaling.costs import uneven_scan
 from strumamba_dist.ops import farthest_points, nearest_neighbours, sampling
 from strumamba_dist.ops.buckets import kd_buckets
-from strumamba_dist.ops.distances import gather_points, pairwise_squares
 from strumamba_dist.ops.neighbours import cpu as neighbours_cpu
 from strumamba_dist.ops.neighbours import gpu as neighbours_kernel
-from strumamba_dist.ops.sampling import bucketed
 from strumamba_dist.ops.sampling.naive import farthest_points as exact_sampling
+from strumamba_dist.ops.tensors import pairwise_squares, take
 from tests.ops.support import every_kernel, grid_points, needs_gpu
 
 
@@ -39,7 +38,7 @@ def test_buckets_hold_every_point_and_do_not_overlap(n, levels):
     members, buckets = kd_buckets(points, levels)
     numbers = members.flatten(1)
     assert (numbers.sort().values == torch.arange(numbers.shape[1], device=numbers.device)).all()
-    assert torch.equal(buckets.flatten(1, 2), gather_points(points, numbers % n))
+    assert torch.equal(buckets.flatten(1, 2), take(points, numbers % n))
     apart = (buckets.amax(2)[:, :, None] <= buckets.amin(2)[:, None]).any(-1)
     assert (apart | apart.mT | torch.eye(2**levels, dtype=torch.bool, device=apart.device)).all()
 
@@ -72,7 +71,7 @@ def test_sampling_more_than_there_are_takes_every_point(n):
 @every_kernel
 def test_bucketed_sampling_is_the_same_on_every_backend_and_in_any_batch(monkeypatch, backend):
     monkeypatch.setattr(sampling, "MOST_EXACT_PICKS", 0)
-    monkeypatch.setattr(bucketed, "_FEWEST_PICKS_A_BUCKET", 2)
+    monkeypatch.setattr(sampling, "_FEWEST_PICKS_A_BUCKET", 2)
     points = grid_points(2, 99, cells=32)
     want = farthest_points(points, 9, "torch")
     assert torch.equal(farthest_points(points, 9, backend), want)
@@ -96,9 +95,7 @@ def test_neighbours_through_a_tree_are_exact(monkeypatch, backend, q, n, k):
 @needs_gpu
 def test_a_million_points_on_the_gpu():
     points = uneven_scan(1 << 20, torch.device("cuda"))
-    centres = gather_points(points, farthest_points(points, 1 << 16))
+    centres = take(points, farthest_points(points, 1 << 16))
     found, want = (nearest_neighbours(centres.to(d), points.to(d), 32) for d in ("cuda", "cpu"))
-    got, want = (
-        gather_points(points, i.cuda().flatten(1)).view(1, -1, 32, 3) for i in (found, want)
-    )
+    got, want = (take(points, i.cuda().flatten(1)).view(1, -1, 32, 3) for i in (found, want))
     torch.testing.assert_close(*((p - centres[:, :, None]).norm(dim=-1) for p in (got, want)))

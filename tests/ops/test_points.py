@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from strumamba_dist.ops import chamfer_distance, farthest_points, nearest_neighbours
 from strumamba_dist.ops.chamfer.naive import chamfer_distance as plain_chamfer
-from strumamba_dist.ops.distances import pairwise_squares
 from strumamba_dist.ops.sampling import naive as sampling
+from strumamba_dist.ops.tensors import pairwise_squares
 from tests.ops.support import (
     KERNELS,
     assert_near,

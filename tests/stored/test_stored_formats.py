@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from strumamba_dist.common.settings import StoredDocument
 from strumamba_dist.data.samples import open_samples
-from strumamba_dist.data.shard_format import FORMAT_NAME, FORMAT_VERSION
-from strumamba_dist.data.shard_set import ShardSet
-from strumamba_dist.stored import StoredDocument
+from strumamba_dist.data.sharding.format import FORMAT_NAME, FORMAT_VERSION
+from strumamba_dist.data.sharding.shard_set import ShardSet
 from tests.stored import write
 
 FOLDERS = sorted(Path(__file__).parent.glob("formats-*"))
@@ -23,6 +23,8 @@ def expected(request, tmp_path, monkeypatch):
 
 
 def test_every_current_format_has_a_sample():
+    import strumamba_dist.jobs.training  # noqa: F401  (it imports every kind of document)
+
     files = (file for folder in FOLDERS for file in folder.rglob("*.json"))
     documents = (json.loads(file.read_text()) for file in files)
     stored = {(document.get("format"), document.get("version")) for document in documents}

@@ -15,11 +15,10 @@ from pathlib import Path
 import numpy as np
 
 import strumamba_dist as sd
+from strumamba_dist import cli
 from strumamba_dist.data.loader import training_batches
 from strumamba_dist.data.samples import open_samples
 from strumamba_dist.data.sharding import write_shard_set
-from strumamba_dist.jobs.finetune import finetune_command
-from strumamba_dist.jobs.pretrain import pretrain_command
 from tests.support import logged
 
 RUNS = ("pretrain", "classify", "segment")
@@ -39,9 +38,9 @@ def train(run, steps):
     keys = [*keys.split(), "optimizer.lr=0.02", "checkpoint.keep=1", "bf16=false"]
     if run == "pretrain":
         model = [f"model.{key}" for key in _MODEL.split()]
-        pretrain_command("tiny", [*keys, *model, "objective.decoder_depth=1", "probe.samples=0"])
+        cli.pretrain("tiny", [*keys, *model, "objective.decoder_depth=1", "probe.samples=0"])
     else:
-        finetune_command(f"{run}-tiny", [*keys, "encoder=models:/encoder/1", "head.width=4"])
+        cli.finetune(f"{run}-tiny", [*keys, "encoder=models:/encoder/1", "head.width=4"])
 
 
 def shard_contents():

@@ -2,15 +2,15 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from strumamba_dist.data.augment_config import AugmentConfig
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.loader import training_batches
-from strumamba_dist.errors import UserError
+from strumamba_dist.inference.ranks import ALONE
 from strumamba_dist.model.acceleration import compile_regions
-from strumamba_dist.tasks.config import SupervisionConfig
-from strumamba_dist.tasks.finetune import FinetuneTask, PartLoss
-from strumamba_dist.tasks.splits import labelled_splits
-from strumamba_dist.tasks.task import ReviewContext
-from tests.inference.models import card_of, untrained, write_parts
+from strumamba_dist.tasks import tasks_of
+from strumamba_dist.tasks.segment.task import PartLoss
+from strumamba_dist.tasks.splits import open_splits
+from strumamba_dist.tasks.task import EvaluationContext
+from tests.inference.models import ENCODER, untrained, write_parts
 
 
 @pytest.fixture(scope="module")
@@ -20,8 +20,9 @@ def data(shapes, tmp_path_factory):
 
 def task_and_batch(data, kind, validation=0, **settings):
     torch.manual_seed(0)
-    splits = labelled_splits(data[kind], validation)
-    task = FinetuneTask(card_of(kind), SupervisionConfig(**settings), AugmentConfig(), splits)
+    splits = open_splits(data[kind], validation)
+    keys = {"encoder": "none", "model": ENCODER, "head": {"width": 16}}
+    task = tasks_of("finetune")[kind](**keys, **settings).build(splits)
     batch = next(training_batches(splits.train, seed=0, global_batch=6, points=64))
     return task, {name: torch.from_numpy(array) for name, array in batch.items()}
 
@@ -96,17 +97,17 @@ def test_the_best_weights_on_validation_are_exported_and_scored(data):
         task(batch)["loss"].mean().backward()
         optimizer.step()
 
-    def review(task, step, final):
-        return task.review(ReviewContext(torch.device("cpu"), 0, 1, final, lambda: None, step))
+    def evaluate(task, step, final):
+        return task.evaluate(EvaluationContext(torch.device("cpu"), ALONE, step, final))
 
-    good = review(task, 1, final=False).metrics
+    good = evaluate(task, 1, final=False).metrics
     assert "miou_instance" not in good
     weights = task.encoder.head.output.weight.detach().clone()
     task.encoder.head.output.weight.data.neg_()
     resumed, _ = task_and_batch(data, "segment", validation=0.25, score_test="always")
     resumed.load_state_dict(task.state_dict())
 
-    last = review(resumed, 2, final=True).metrics
+    last = evaluate(resumed, 2, final=True).metrics
     assert last["validation_miou_instance"] < good["validation_miou_instance"]
     assert last["best_validation_step"] == 1
     assert last["miou_instance"] == good["current_test_miou_instance"]

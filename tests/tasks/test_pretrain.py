@@ -4,9 +4,8 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTens
 
 from strumamba_dist.model.acceleration import GraphReplay, compile_regions
 from strumamba_dist.ops import use_backend
-from strumamba_dist.tasks.pretrain import Masking, state_sensitivity
-from strumamba_dist.train.flat import group_by_decay
-from strumamba_dist.train.gradients import GradientPass
+from strumamba_dist.tasks.pretrain.task import Masking, state_sensitivity
+from strumamba_dist.train.gradients import GradientPass, group_by_decay
 from tests.train.runs import first_batch, micro_task
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -3,15 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from strumamba_dist.errors import UserError
-from strumamba_dist.tasks.config import FewShotConfig
-from strumamba_dist.tasks.splits import (
-    draw_episode,
-    labelled_splits,
-    probe_samples,
-    share_of_each_class,
-    train_and_validation,
-)
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.tasks.classify.settings import FewShotConfig, draw_episode
+from strumamba_dist.tasks.pretrain.settings import probe_samples
+from strumamba_dist.tasks.splits import open_splits, share_of_each_class
 
 
 def keys(samples):
@@ -27,21 +22,21 @@ def test_a_share_takes_its_part_of_every_class(labels, share, key):
 
 
 def test_validation_is_held_out_of_training(shapes):
-    whole, nothing = train_and_validation(str(shapes), 0)
-    train, held = train_and_validation(str(shapes), 0.25)
+    whole, nothing = open_splits(str(shapes), 0)[:2]
+    train, held = open_splits(str(shapes), 0.25)[:2]
     assert (nothing, len(held)) == (None, 12)
     assert sorted(keys(train) + keys(held)) == sorted(keys(whole))
-    assert keys(train_and_validation(str(shapes), 0.25)[1]) == keys(held)
+    assert keys(open_splits(str(shapes), 0.25)[1]) == keys(held)
 
 
 @pytest.mark.parametrize(("validation", "message"), [(0.001, "holds out 0"), ("val", "no such")])
 def test_an_empty_validation_part_is_refused(shapes, validation, message):
     with pytest.raises(UserError, match=message):
-        train_and_validation(str(shapes), validation)
+        open_splits(str(shapes), validation)
 
 
 def test_episodes_are_seeded_and_keep_the_splits_apart(shapes):
-    splits = labelled_splits(str(shapes), 0)
+    splits = open_splits(str(shapes), 0)
 
     def episode(number, **changes):
         settings = {"ways": 3, "shots": 4, "queries": 2, "episode": number} | changes
@@ -59,7 +54,7 @@ def test_episodes_are_seeded_and_keep_the_splits_apart(shapes):
 
 
 def test_the_periodic_probe_scores_samples_it_was_not_fitted_to(shapes):
-    train, held = train_and_validation(str(shapes), 0.25)
+    train, held = open_splits(str(shapes), 0.25)[:2]
     fitted, scored = probe_samples(train, None, 18)
     assert (len(fitted), len(scored), set(keys(fitted)) & set(keys(scored))) == (12, 6, set())
     assert keys(probe_samples(train, held, 1000)[1]) == keys(held)

@@ -2,11 +2,12 @@
 
 import torch
 
+from strumamba_dist.cli.overrides import job_from
 from strumamba_dist.data.loader import training_batches
-from strumamba_dist.jobs.pretrain import PretrainConfig
-from strumamba_dist.jobs.training import resolve_job
+from strumamba_dist.jobs.worker import Job
 from strumamba_dist.ops import use_backend
-from strumamba_dist.train.folder import RunFolder
+from strumamba_dist.runs.folder import RunFolder
+from strumamba_dist.runs.writer import RunWriter
 from tests.support import MICRO
 
 STEPS = 6
@@ -15,12 +16,15 @@ STEPS = 6
 def micro_config(shapes, *overrides):
     # A large consistency weight makes a wrong teacher show in the losses.
     base = [f"data={shapes}", f"steps={STEPS}", "objective.consistency_weight=0.5", "bf16=false"]
-    return resolve_job(PretrainConfig, "tiny", [*MICRO, *base, *overrides])
+    return job_from("pretrain", "tiny", [*MICRO, *base, *overrides])
 
 
 def build(config):
-    torch.manual_seed(config.seed)
-    return config.build_task(config.training_samples())
+    return Job(config).build_task(Job(config).splits())
+
+
+def samples_of(config):
+    return Job(config).splits().train
 
 
 def micro_task(shapes, *overrides):
@@ -29,7 +33,7 @@ def micro_task(shapes, *overrides):
 
 def batches(config, seed=0):
     for batch in training_batches(
-        config.training_samples(), seed=seed, global_batch=config.batch, points=config.model.points
+        samples_of(config), seed=seed, global_batch=config.batch, points=config.task.model.points
     ):
         yield {name: torch.from_numpy(array) for name, array in batch.items()}
 
@@ -46,5 +50,5 @@ def train(shapes, out, *overrides, prepare=lambda task: None, device="cpu"):
     task = build(config)
     prepare(task)
     with use_backend(config.kernels):
-        folder = RunFolder(str(out))
-        Trainer(task, config.training_samples(), config, folder, torch.device(device)).run({})
+        store = RunWriter(RunFolder(str(out)))
+        Trainer(task, samples_of(config), config, store, torch.device(device)).run({})

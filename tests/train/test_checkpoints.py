@@ -9,13 +9,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from strumamba_dist.errors import UserError
-from strumamba_dist.train import journal
-from strumamba_dist.train.checkpoint import newest_checkpoint
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.runs import journal
+from strumamba_dist.runs.folder import RunFolder
+from strumamba_dist.runs.journal import Journal, JournalEntry
+from strumamba_dist.runs.writer import RunWriter
 from strumamba_dist.train.config import OptimizerConfig
-from strumamba_dist.train.folder import RunFolder
 from strumamba_dist.train.group import Placement, process_group
-from strumamba_dist.train.journal import Entry, Journal
 from tests.support import last_weights, logged, saved_step
 from tests.train.runs import train
 
@@ -87,7 +87,7 @@ def test_a_later_releases_checkpoint_is_not_taken_for_damage(run):
     record = newest(run) / "checkpoint.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 2}))
     with pytest.raises(UserError, match="version 2: upgrade"):
-        newest_checkpoint(RunFolder(str(run)))
+        RunWriter(RunFolder(str(run))).newest_checkpoint()
 
 
 def test_a_full_disk_ends_the_run_with_its_checkpoints_intact(alone, shapes, run, tmp_path):
@@ -101,8 +101,8 @@ def test_a_full_disk_ends_the_run_with_its_checkpoints_intact(alone, shapes, run
         shutil.copytree(run, disk / "run")
         with pytest.raises(UserError, match=os.strerror(errno.ENOSPC)):
             train(shapes, disk / "run", "steps=10", *EVERY_TWO)
-        checkpoint, damaged = newest_checkpoint(RunFolder(str(disk / "run")))
-        assert (checkpoint.step, damaged) == (6, {})
+        checkpoint, damaged = RunWriter(RunFolder(str(disk / "run"))).newest_checkpoint()
+        assert (checkpoint.step, damaged) == (6, [])
     finally:
         subprocess.run(["umount", disk], check=True)
 
@@ -132,7 +132,7 @@ def test_the_journal_holds_each_step_once_through_any_rewinds(tmp_path_factory, 
         patch.setattr(journal, "_SEGMENT_ENTRIES", 3)
         for move in moves:
             if move > 0:
-                writer.append([Entry(step + 1 + n, 0.0, {}, [], []) for n in range(move)])
+                writer.append([JournalEntry(step + 1 + n, 0.0, {}, [], []) for n in range(move)])
                 step += move
             else:
                 step, writer = max(0, step + move), Journal(folder)

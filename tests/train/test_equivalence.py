@@ -6,11 +6,14 @@ import shutil
 import pytest
 import torch
 
-from strumamba_dist.tasks.task import Review
+from strumamba_dist.inference.scores import Scores
+from strumamba_dist.runs.folder import RunFolder
+from strumamba_dist.runs.journal import Journal
+from strumamba_dist.runs.writer import RunWriter
 from strumamba_dist.train.group import Placement, process_group
 from tests.ops.support import KERNELS
 from tests.support import last_weights, logged
-from tests.train.runs import STEPS, batches, build, micro_config, train
+from tests.train.runs import STEPS, batches, build, micro_config, samples_of, train
 
 STAGES = (0, 1, 2, 3)
 CLIPPED = "optimizer.clip=0.01"
@@ -124,16 +127,12 @@ def test_a_resume_on_another_worker_count_and_stage(two_ranks, alone, shapes, tm
 
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_non_finite_loss_on_one_rank_skips_the_step_on_all(two_ranks, shapes, stage):
-    from strumamba_dist.train.checkpoint import newest_checkpoint
-    from strumamba_dist.train.folder import RunFolder
-    from strumamba_dist.train.journal import Journal
-
     folder, config = RunFolder(str(two_ranks / f"poisoned-{stage}")), micro_config(shapes)
     third = next(batch for step, batch in enumerate(batches(config)) if step == 2)
-    name = config.training_samples().key(int(third["ids"][5]))
+    name = samples_of(config).key(int(third["ids"][5]))
     notes = [note for entry in Journal(folder).after(0) for note in entry.notes]
     assert notes == [f"step 3 was skipped: non-finite loss or gradient for {name}"]
-    checkpoint, _ = newest_checkpoint(folder)
+    checkpoint, _ = RunWriter(folder).newest_checkpoint()
     assert checkpoint.optimizer["step"] == 3
     assert all(t.isfinite().all() for t in (checkpoint.task | checkpoint.optimizer).values())
     want = last_weights(two_ranks / "poisoned-0")
@@ -144,13 +143,13 @@ def runs_on_each_backend(rank, shapes, folder):
     gpu = 0 if torch.cuda.is_available() else None
     short = ("steps=3", "batch=2", "model.depth=1", "bf16=false", "model.tokens=5", "compile=false")
 
-    def skip_reviews(task):  # they are slow in the interpreter, and train nothing
-        task.review = lambda context: Review()
+    def skip_scores(task):  # they are slow in the interpreter, and train nothing
+        task.evaluate = lambda context: Scores()
 
     with process_group(Placement(gpu=gpu), 600) as device:
         for kernels in ("torch", *KERNELS):
             out = folder / kernels
-            train(shapes, out, *short, f"kernels={kernels}", prepare=skip_reviews, device=device)
+            train(shapes, out, *short, f"kernels={kernels}", prepare=skip_scores, device=device)
 
 
 def test_training_through_the_kernels_matches_the_definitions(shapes, tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from strumamba_dist.errors import UserError
+from strumamba_dist.common.errors import UserError
 from tests.ops.support import needs_gpu
 from tests.support import MICRO, finish, last_weights, logged, start, succeed
 from tests.train.runs import build, micro_config

@@ -6,7 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from strumamba_dist.data.readers.cloud import whole_numbers
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.cloud import Cloud
 from strumamba_dist.data.readers.columns import (
     LABEL_NAMES,
     choose_columns,
@@ -14,9 +15,7 @@ from strumamba_dist.data.readers.columns import (
     listed,
     plain_name,
 )
-from strumamba_dist.data.readers.contents import Piece, Scan, Stack, spans
-from strumamba_dist.data.readers.options import ReadOptions
-from strumamba_dist.errors import UserError
+from strumamba_dist.data.readers.contents import ReadOptions, Scan, Stack, spans, whole_numbers
 
 _POINT_KEYS = (
     *("points", "xyz", "data", "pointcloud", "pointclouds", "pc", "pts", "cloud", "clouds"),
@@ -82,9 +81,9 @@ class _Clouds:
     def contents(self) -> Scan | Stack:
         if self.stack_shape:
             return Stack(self.stack_shape[0], self._stacked)
-        return Scan(self._pieces(), self.size, self.columns.units)
+        return Scan(self._chunks(), self.size, self.columns.units)
 
-    def _stacked(self, start: int, stop: int) -> Iterator[Piece]:
+    def _stacked(self, start: int, stop: int) -> Iterator[Cloud]:
         self.options.check_points(self.size)
         if not self.size:
             raise UserError("its clouds have no points")
@@ -94,13 +93,13 @@ class _Clouds:
                 for array in (self.point_labels, self.cloud_labels)
             )
             for index, rows in enumerate(self.points.rows(span)):
-                yield self._piece(
+                yield self._cloud(
                     rows,
                     None if point_labels is None else point_labels[index],
                     None if labels is None else labels[index : index + 1],
                 )
 
-    def _pieces(self) -> Iterator[Piece]:
+    def _chunks(self) -> Iterator[Cloud]:
         label = None if self.cloud_labels is None else self.cloud_labels.rows(slice(0, 1))
         step = self.options.chunk_points
         if self.transposed:
@@ -108,15 +107,16 @@ class _Clouds:
         for span in spans(0, self.size, step):
             rows = self.points.rows(slice(0, self.points.shape[0]) if self.transposed else span)
             point_labels = None if self.point_labels is None else self.point_labels.rows(span)
-            yield self._piece(rows, point_labels, label)
+            yield self._cloud(rows, point_labels, label)
 
-    def _piece(
+    def _cloud(
         self, rows: np.ndarray, point_labels: np.ndarray | None, label: np.ndarray | None
-    ) -> Piece:
-        points, in_column, _ = self.columns.piece_of_rows(rows.T if self.transposed else rows)
-        if in_column is None and point_labels is not None:
-            in_column = point_labels.reshape(-1)
-        return Piece(points, in_column, None if label is None else whole_numbers(label).item())
+    ) -> Cloud:
+        cloud = self.columns.cloud_of_rows(rows.T if self.transposed else rows)
+        if cloud.point_labels is None and point_labels is not None:
+            cloud.point_labels = point_labels.reshape(-1)
+        cloud.label = None if label is None else whole_numbers(label).item()
+        return cloud
 
 
 def _scan_of_columns(arrays: Mapping[str, Array], options: ReadOptions) -> Scan:
@@ -133,8 +133,8 @@ def _scan_of_columns(arrays: Mapping[str, Array], options: ReadOptions) -> Scan:
     def column_reader(span: slice) -> Callable[[int], np.ndarray]:
         return lambda index: table[index].rows(span)
 
-    pieces = (columns.piece(column_reader(span)) for span in spans(0, size, options.chunk_points))
-    return Scan(pieces, size, columns.units)
+    chunks = (columns.chunk(column_reader(span)) for span in spans(0, size, options.chunk_points))
+    return Scan(chunks, size, columns.units)
 
 
 def _vectors(arrays: Mapping[str, Array]) -> dict[str, Array]:

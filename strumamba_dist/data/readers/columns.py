@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from strumamba_dist.data.readers.contents import DEGREE, FOOT, METRE, Piece, Unit, Units
-from strumamba_dist.data.readers.options import ReadOptions
-from strumamba_dist.errors import UserError
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.cloud import Cloud
+from strumamba_dist.data.readers.contents import DEGREE, FOOT, METRE, ReadOptions, Unit, Units
 
 LABEL_NAMES = (
     *("label", "labels", "pid", "part", "partid", "seg", "segment", "labelseg", "pointlabels"),
@@ -51,23 +51,23 @@ class Columns(NamedTuple):
     def chosen(self) -> tuple[int, ...]:
         return self.xyz if self.label is None else (*self.xyz, self.label)
 
-    def piece(self, column: Callable[[int], np.ndarray]) -> Piece:
+    def chunk(self, column: Callable[[int], np.ndarray]) -> Cloud:
         """Gather the chosen columns; `column(i)` gives the i-th."""
         with np.errstate(invalid="ignore"):  # signalling NaNs warn when cast
             points = np.stack([column(index) for index in self.xyz], axis=-1, dtype=np.float64)
-        return Piece(points, None if self.label is None else column(self.label))
+        return Cloud(points, None if self.label is None else column(self.label))
 
-    def piece_of_chosen(self, values: np.ndarray) -> Piece:
+    def cloud_of_chosen(self, values: np.ndarray) -> Cloud:
         """From the values of the `chosen` columns only, row after row."""
         rows = values.reshape(-1, len(self.chosen))
-        return Piece(rows[:, :3], None if self.label is None else rows[:, 3])
+        return Cloud(rows[:, :3], None if self.label is None else rows[:, 3])
 
-    def piece_of_rows(self, rows: np.ndarray) -> Piece:
+    def cloud_of_rows(self, rows: np.ndarray) -> Cloud:
         """Gather the chosen columns from records (n,) or from a matrix (n, columns)."""
         if names := rows.dtype.names:
-            return self.piece(lambda index: rows[names[index]])
+            return self.chunk(lambda index: rows[names[index]])
         points = rows[:, :3] if self.xyz == (0, 1, 2) else rows[:, self.xyz]
-        return Piece(points, None if self.label is None else rows[:, self.label])
+        return Cloud(points, None if self.label is None else rows[:, self.label])
 
 
 XYZ = Columns((0, 1, 2), None, Units())

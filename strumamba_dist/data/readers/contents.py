@@ -1,4 +1,4 @@
-"""What passes between the format modules and the shared reading path."""
+"""What a format's module is given, the user's options among it, and what it gives back."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -6,11 +6,56 @@ from dataclasses import dataclass
 from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
-from strumamba_dist.data.readers.options import ReadOptions
-from strumamba_dist.errors import UserError
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.common.settings import Settings
+from strumamba_dist.data.cloud import Axis, Cloud
 
-Axis = Literal["x", "y", "z"]
+# Below this size, no degree of compression is a threat to memory.
+_HARMLESS_BYTES = 64 << 20
+
+
+class ReadOptions(Settings):
+    """How to read point files. docs/formats.md explains each field."""
+
+    mesh_points: int = Field(default=8192, gt=0)
+    xyz_columns: tuple[int | str, int | str, int | str] | None = None
+    labels: bool = True
+    label_column: int | str | None = None
+    array_key: str | None = None
+    bin_columns: int | None = Field(default=None, ge=3)
+    decimal: Literal[".", ","] | None = None
+    coordinates: Literal["auto", "degrees", "lengths"] = "auto"
+
+    chunk_points: int = Field(default=1_000_000, gt=0)
+    max_points: int = Field(default=50_000_000, gt=0)
+    max_bytes: int = Field(default=1 << 30, gt=0)
+    max_expansion: int = Field(default=200, gt=0)
+
+    def check_points(self, count: int, what: str = "points") -> None:
+        """Call before holding `count` points in memory at once."""
+        if count > self.max_points:
+            raise UserError(
+                f"{count:,} {what} are past the limit of {self.max_points:,} in memory at once "
+                "(option max_points)"
+            )
+
+    def check_bytes(self, size: int) -> None:
+        """Call before loading `size` bytes that cannot be read in chunks."""
+        if size > self.max_bytes:
+            raise UserError(
+                f"{size:,} bytes are past the limit of {self.max_bytes:,} for data that is read "
+                "whole (option max_bytes)"
+            )
+
+    def check_expansion(self, decoded: int, stored: int) -> None:
+        """Call before decompressing `stored` bytes into `decoded` bytes."""
+        if decoded > max(_HARMLESS_BYTES, stored * self.max_expansion):
+            raise UserError(
+                f"{stored:,} stored bytes claim to expand to {decoded:,}, past the limit of "
+                f"{self.max_expansion} times (option max_expansion)"
+            )
 
 
 @dataclass(frozen=True)
@@ -47,28 +92,21 @@ class Units(NamedTuple):
     vertical: Unit | None = None
 
 
-class Piece(NamedTuple):
-    """Points as stored: (n, 3) of any number type, perhaps not finite."""
-
-    points: np.ndarray
-    point_labels: np.ndarray | None = None
-    label: int | None = None
-
-
 class Scan(NamedTuple):
-    """One cloud, in pieces. `claimed` is the header's number of points, if it has one."""
+    """One cloud, in chunks of points as stored: of any number type, and perhaps not finite."""
 
-    pieces: Iterable[Piece]
-    claimed: int | None = None
+    chunks: Iterable[Cloud]
+    claimed: int | None = None  # the header's number of points
     units: Units = Units()
     up_axis: Axis | None = None
+    is_sampled: bool = False  # drawn from a surface, so the points are not rows of the file
 
 
 class Stack(NamedTuple):
-    """Many clouds; `read(start, stop)` gives one piece for each in that range."""
+    """Many clouds; `read(start, stop)` gives those in that range, as stored."""
 
     clouds: int
-    read: Callable[[int, int], Iterator[Piece]]
+    read: Callable[[int, int], Iterator[Cloud]]
 
 
 class Mesh(NamedTuple):
@@ -93,3 +131,15 @@ def check_claim(claimed: int, held: int, what: str = "bytes") -> None:
 
 def spans(start: int, stop: int, step: int) -> Iterator[slice]:
     return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
+
+
+def whole_numbers(labels: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        whole = labels.astype(np.int64)
+        wrong = labels[whole != labels]
+    if wrong.size:
+        raise UserError(
+            f"labels must be whole numbers, but one is {wrong[0]}; choose other labels with the "
+            "option label_column, or none with labels=false"
+        )
+    return whole

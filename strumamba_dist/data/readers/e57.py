@@ -11,16 +11,9 @@ import numpy as np
 from pye57 import E57, libe57
 from pye57.utils import convert_spherical_to_cartesian
 
-from strumamba_dist.data.readers.contents import (
-    METRE,
-    Contents,
-    Piece,
-    Scan,
-    Source,
-    Units,
-    check_claim,
-)
-from strumamba_dist.errors import UserError
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.cloud import Cloud
+from strumamba_dist.data.readers.contents import METRE, Contents, Scan, Source, Units, check_claim
 
 _HEADER = struct.Struct("<8s8xQQQ8x")
 _PAGE_BYTES, _PAGE_CONTENT_BYTES = 1024, 1020
@@ -35,9 +28,9 @@ def read(source: Source) -> Contents:
     scans = [listed[index] for index in range(len(listed))]
     count = sum(scan["points"].childCount() for scan in scans)
     source.options.check_expansion(12 * count, source.size)
-    pieces = (piece for scan in scans for piece in _pieces(file, scan, source))
-    source.cleanup.callback(pieces.close)
-    return Scan(pieces, count, Units(METRE, METRE), "z")
+    chunks = (chunk for scan in scans for chunk in _chunks(file, scan, source))
+    source.cleanup.callback(chunks.close)
+    return Scan(chunks, count, Units(METRE, METRE), "z")
 
 
 def _check_xml(source: Source) -> None:
@@ -74,7 +67,7 @@ def _local_copy(source: Source) -> str:
     return copy.name
 
 
-def _pieces(file: Any, scan: Any, source: Source) -> Iterator[Piece]:
+def _chunks(file: Any, scan: Any, source: Source) -> Iterator[Cloud]:
     records = scan["points"]
     count = records.childCount()
     if not count:
@@ -103,7 +96,7 @@ def _pieces(file: Any, scan: Any, source: Source) -> Iterator[Piece]:
                     points = convert_spherical_to_cartesian(points)
                 points = E57.to_global(points, rotation, translation)
             points[invalid[:size] != 0] = np.nan
-            yield Piece(points)
+            yield Cloud(points)
     finally:
         reader.close()
     check_claim(count, held, "points")

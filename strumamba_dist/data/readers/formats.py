@@ -5,9 +5,9 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import NamedTuple
 
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.common.storage import Location
 from strumamba_dist.data.readers.contents import Contents, Source
-from strumamba_dist.errors import UserError
-from strumamba_dist.storage import Location
 
 
 class Format(NamedTuple):

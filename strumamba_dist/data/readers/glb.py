@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from trimesh.exchange.gltf import load_glb
 
-from strumamba_dist.data.readers.contents import Contents, Mesh, Piece, Scan, Source, check_claim
-from strumamba_dist.data.readers.polygons import check_corners
-from strumamba_dist.errors import UserError
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.cloud import Cloud
+from strumamba_dist.data.readers.contents import Contents, Mesh, Scan, Source, check_claim
+from strumamba_dist.data.readers.meshes import check_corners
 
 _HEADER = struct.Struct("<4sIII4s")
 _POINTS, _TRIANGLES, _STRIP, _FAN = 0, 4, 5, 6
@@ -52,10 +53,8 @@ def _geometry_only(document: dict[str, Any], source: Source) -> dict[str, Any]:
     for mesh in document.get("meshes", ()):
         primitives = []
         for primitive in mesh["primitives"]:
-            mode, position = (
-                primitive.get("mode", _TRIANGLES),
-                primitive["attributes"].get("POSITION"),
-            )
+            mode = primitive.get("mode", _TRIANGLES)
+            position = primitive["attributes"].get("POSITION")
             if mode == _FAN:
                 raise UserError("triangle fans are not supported; export it with triangles")
             if mode in (_POINTS, _TRIANGLES, _STRIP) and position is not None:
@@ -117,7 +116,7 @@ def _flatten(scene: dict[str, Any], source: Source) -> Contents:
         geometry = scene["geometry"][edge["geometry"]]
         points = geometry["vertices"] @ matrix[:3, :3].T + matrix[:3, 3]
         if "faces" not in geometry:
-            clouds.append(Piece(points))
+            clouds.append(Cloud(points))
             continue
         check_corners(geometry["faces"], len(points))
         vertices.append(points)

@@ -5,9 +5,9 @@ import math
 import h5py
 import numpy as np
 
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.readers.arrays import read_arrays
 from strumamba_dist.data.readers.contents import Contents, Source, check_claim
-from strumamba_dist.errors import UserError
 
 
 def read(source: Source) -> Contents:

@@ -10,11 +10,12 @@ import lazrs
 import numpy as np
 from laspy.vlrs.vlrlist import VLRList
 
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.cloud import Cloud
 from strumamba_dist.data.readers.columns import choose_label
-from strumamba_dist.data.readers.contents import Contents, Piece, Scan, Source, check_claim, spans
+from strumamba_dist.data.readers.contents import Contents, Scan, Source, check_claim, spans
 from strumamba_dist.data.readers.las_units import stated_units
 from strumamba_dist.data.readers.records import records_a_read
-from strumamba_dist.errors import UserError
 
 _SIZES = struct.Struct("<96xII")
 _RECORD_HEADER_BYTES = 54
@@ -50,11 +51,11 @@ def read(source: Source) -> Contents:
         end = header.start_of_first_evlr if header.number_of_evlrs else source.size
         check_claim(header.point_count, (end - points_offset) // header.point_format.size, "points")
     source.file.seek(points_offset)
-    pieces = _pieces(source, reader, None if label is None else names[label])
-    return Scan(pieces, header.point_count, units, "z")
+    chunks = _chunks(source, reader, None if label is None else names[label])
+    return Scan(chunks, header.point_count, units, "z")
 
 
-def _pieces(source: Source, reader: Any, label: str | None) -> Iterator[Piece]:
+def _chunks(source: Source, reader: Any, label: str | None) -> Iterator[Cloud]:
     header = reader.header
     for span in spans(0, header.point_count, records_a_read(source, header.point_format.size)):
         try:
@@ -67,7 +68,7 @@ def _pieces(source: Source, reader: Any, label: str | None) -> Iterator[Piece]:
         with np.errstate(invalid="ignore", over="ignore"):
             for axis, name in enumerate("XYZ"):
                 points[:, axis] = records.array[name] * header.scales[axis] + header.offsets[axis]
-        yield Piece(points, None if label is None else np.asarray(records[label]))
+        yield Cloud(points, None if label is None else np.asarray(records[label]))
 
 
 def _extended_projection_records(source: Source, header: Any) -> Iterator[Any]:

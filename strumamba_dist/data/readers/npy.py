@@ -7,10 +7,9 @@ from typing import IO
 
 import numpy as np
 
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.readers.arrays import read_arrays
-from strumamba_dist.data.readers.contents import Contents, Source, check_claim
-from strumamba_dist.data.readers.options import ReadOptions
-from strumamba_dist.errors import UserError
+from strumamba_dist.data.readers.contents import Contents, ReadOptions, Source, check_claim
 
 _LONGEST_HEADER = 10_000  # NumPy's own limit
 

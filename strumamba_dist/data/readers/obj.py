@@ -6,9 +6,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from strumamba_dist.data.readers.contents import Contents, Piece, Source, spans
-from strumamba_dist.data.readers.lines import line_blocks, number_rows
-from strumamba_dist.data.readers.polygons import Polygons, mesh_or_points
+from strumamba_dist.data.cloud import Cloud
+from strumamba_dist.data.readers.contents import Contents, Source, spans
+from strumamba_dist.data.readers.meshes import Polygons, mesh_or_points
+from strumamba_dist.data.readers.records import line_blocks, number_rows
 
 _VERTEX = re.compile(r"\n[ \t]*v[ \t]([^\n#]*)")
 _FACE = re.compile(r"\n[ \t]*f[ \t]([^\n#]*)")
@@ -17,7 +18,7 @@ _TEXTURE_AND_NORMAL = re.compile(r"/\S*")
 
 def read(source: Source) -> Contents:
     source.options.check_bytes(source.size)
-    vertices: list[Piece] = []
+    vertices: list[Cloud] = []
     faces: list[Polygons] = []
     count = 0
     for text in _statements(source):
@@ -26,7 +27,7 @@ def read(source: Source) -> Contents:
         if vertex_lines := _VERTEX.findall(text):
             points = number_rows([line or "?" for line in map(str.strip, vertex_lines)], range(3))
             step = source.options.chunk_points
-            vertices.extend(Piece(points[span]) for span in spans(0, len(points), step))
+            vertices.extend(Cloud(points[span]) for span in spans(0, len(points), step))
             count += len(points)
     return mesh_or_points(vertices, faces)
 

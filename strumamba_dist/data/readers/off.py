@@ -2,12 +2,11 @@
 
 import re
 
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.readers.columns import XYZ
 from strumamba_dist.data.readers.contents import Contents, Source
-from strumamba_dist.data.readers.lines import batches, content_lines, count_in_header
-from strumamba_dist.data.readers.polygons import counted_faces, mesh_or_points
-from strumamba_dist.data.readers.records import text_pieces
-from strumamba_dist.errors import UserError
+from strumamba_dist.data.readers.meshes import counted_faces, mesh_or_points
+from strumamba_dist.data.readers.records import batches, content_lines, count_in_header, text_chunks
 
 # The keyword is optional, and ModelNet glues the counts to it.
 _KEYWORD = re.compile(r"(?:(?:ST)?[CN]{0,2}(4?n?)(?i:OFF))?\s*(.*)")
@@ -25,6 +24,6 @@ def read(source: Source) -> Contents:
     counts = [count_in_header(word) for word in (keyword[2] or next(lines, "")).split()[:2]]
     if len(counts) < 2:
         raise UserError("the header lacks the numbers of vertices and faces")
-    vertices = text_pieces(source, lines, counts[0], 3, XYZ)
+    vertices = text_chunks(source, lines, counts[0], 3, XYZ)
     faces = batches(lines, counts[1], "faces", source.options.chunk_points)
     return mesh_or_points(vertices, map(counted_faces, faces))

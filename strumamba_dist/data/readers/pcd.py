@@ -1,4 +1,4 @@
-"""The Point Cloud Library's PCD. pypcd4 refuses old headers and cannot read in pieces."""
+"""The Point Cloud Library's PCD. pypcd4 refuses old headers and cannot read in chunks."""
 
 import struct
 from collections.abc import Iterator
@@ -6,11 +6,11 @@ from itertools import accumulate
 
 import numpy as np
 
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.cloud import Cloud
+from strumamba_dist.data.readers import records
 from strumamba_dist.data.readers.columns import Columns, choose_columns
-from strumamba_dist.data.readers.contents import Contents, Piece, Scan, Source, check_claim, spans
-from strumamba_dist.data.readers.lines import content_lines, count_in_header, header_words
-from strumamba_dist.data.readers.records import binary_pieces, text_pieces
-from strumamba_dist.errors import UserError
+from strumamba_dist.data.readers.contents import Contents, Scan, Source, check_claim, spans
 
 _TYPES = {"f4", "f8", *(f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8))}
 _LZF_MOST_EXPANSION = 88  # three bytes can stand for 264
@@ -28,7 +28,7 @@ def read(source: Source) -> Contents:
     types = [kind.lower() + size for kind, size in zip(kinds, sizes, strict=True)]
     if unknown := set(types) - _TYPES:
         raise UserError(f"the header names the unknown type {min(unknown)[:30]!r}")
-    counts = [count_in_header(repeat) for repeat in repeats]
+    counts = [records.count_in_header(repeat) for repeat in repeats]
     columns = choose_columns(names, len(names), source.options)
     if any(counts[index] != 1 for index in columns.chosen):
         raise UserError("a coordinate or label field has a COUNT other than 1")
@@ -44,19 +44,20 @@ def read(source: Source) -> Contents:
             starts = list(accumulate(counts, initial=0))
             label = None if columns.label is None else starts[columns.label]
             spread = Columns(tuple(starts[index] for index in columns.xyz), label, columns.units)
-            pieces = text_pieces(source, content_lines(source), points, starts[-1], spread)
+            lines = records.content_lines(source)
+            chunks = records.text_chunks(source, lines, points, starts[-1], spread)
         case ["binary"]:
-            pieces = binary_pieces(source, source.file.tell(), points, record, columns)
+            chunks = records.binary_chunks(source, source.file.tell(), points, record, columns)
         case ["binary_compressed"]:
-            pieces = _compressed_pieces(source, points, record, columns)
+            chunks = _compressed_chunks(source, points, record, columns)
         case _:
             raise UserError("DATA is not one of ascii, binary and binary_compressed")
-    return Scan(pieces, points, columns.units)
+    return Scan(chunks, points, columns.units)
 
 
 def _read_header(source: Source) -> dict[str, list[str]]:
     header: dict[str, list[str]] = {}
-    lines = header_words(source.file)
+    lines = records.header_words(source.file)
     while "DATA" not in header:
         key, *values = next(lines)
         header[key.upper()] = values
@@ -65,7 +66,7 @@ def _read_header(source: Source) -> dict[str, list[str]]:
 
 def _point_count(header: dict[str, list[str]]) -> int:
     points, width, height = (
-        count_in_header(header[key][0]) if header.get(key) else None
+        records.count_in_header(header[key][0]) if header.get(key) else None
         for key in ("POINTS", "WIDTH", "HEIGHT")
     )
     grid = width and width * (height or 1)
@@ -76,9 +77,9 @@ def _point_count(header: dict[str, list[str]]) -> int:
     return points or grid or 0
 
 
-def _compressed_pieces(
+def _compressed_chunks(
     source: Source, points: int, record: np.dtype, columns: Columns
-) -> Iterator[Piece]:
+) -> Iterator[Cloud]:
     """One LZF block that holds field after field, not point after point."""
     import lzf
 
@@ -96,4 +97,4 @@ def _compressed_pieces(
         i: np.frombuffer(content, record[i], points, starts[i] * points) for i in columns.chosen
     }
     for span in spans(0, points, source.options.chunk_points):
-        yield columns.piece({i: values[span] for i, values in fields.items()}.__getitem__)
+        yield columns.chunk({i: values[span] for i, values in fields.items()}.__getitem__)

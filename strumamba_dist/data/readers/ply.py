@@ -1,4 +1,4 @@
-"""PLY. trimesh refuses binary files with mixed polygons, and cannot read in pieces."""
+"""PLY. trimesh refuses binary files with mixed polygons, and cannot read in chunks."""
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.cloud import Cloud
+from strumamba_dist.data.readers import records
 from strumamba_dist.data.readers.columns import Columns, choose_columns
-from strumamba_dist.data.readers.contents import Contents, Piece, Scan, Source, check_claim
-from strumamba_dist.data.readers.lines import batches, content_lines, count_in_header, header_words
-from strumamba_dist.data.readers.polygons import Polygons, counted_faces, mesh_or_points
-from strumamba_dist.data.readers.records import binary_pieces, text_pieces
-from strumamba_dist.errors import UserError
+from strumamba_dist.data.readers.contents import Contents, Scan, Source, check_claim
+from strumamba_dist.data.readers.meshes import Polygons, counted_faces, mesh_or_points
 
 _BYTE_ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
 # Each code means the same to NumPy and to `struct`.
@@ -68,14 +68,14 @@ def read(source: Source) -> Contents:
     if faces:
         source.options.check_bytes(source.size)
     body = _BinaryBody(source, order) if order else _TextBody(source)
-    vertices: list[Piece] = []
+    vertices: list[Cloud] = []
     polygons: list[Polygons] = []
     for element in elements[: max(map(elements.index, [vertex, *faces])) + 1]:
         if element is vertex:
-            pieces = body.vertices(element, columns)
+            chunks = body.vertices(element, columns)
             if not faces:
-                return Scan(pieces, vertex.rows, columns.units)
-            vertices = list(pieces)
+                return Scan(chunks, vertex.rows, columns.units)
+            vertices = list(chunks)
         elif element in faces:
             lists = body.lists(element, _corner_property(element))
             polygons.extend(map(_unstripped, lists) if element.name == "tristrips" else lists)
@@ -90,14 +90,14 @@ def _read_header(source: Source) -> tuple[str, list[_Element]]:
     source.file.seek(0)
     order = None
     elements: list[_Element] = []
-    for words in header_words(source.file):
+    for words in records.header_words(source.file):
         match words:
             case ["end_header"]:
                 break
             case ["format", encoding, *_] if encoding in _BYTE_ORDERS:
                 order = _BYTE_ORDERS[encoding]
             case ["element", name, count]:
-                elements.append(_Element(name.lower(), count_in_header(count), []))
+                elements.append(_Element(name.lower(), records.count_in_header(count), []))
             case ["property", "list", length, kind, name] if elements:
                 elements[-1].properties.append(_Property(name, _code(kind), _code(length)))
             case ["property", kind, *name_parts] if elements and name_parts:
@@ -130,23 +130,23 @@ def _unstripped(strips: Polygons) -> Polygons:
     return Polygons.of_rows(triples[(triples != -1).all(axis=1)])
 
 
-def _piece_of_values(rows: Iterable[list[Sequence]], columns: Columns) -> Piece:
+def _cloud_of_values(rows: Iterable[list[Sequence]], columns: Columns) -> Cloud:
     values = (float(row[index][0]) for row in rows for index in columns.chosen)
-    return columns.piece_of_chosen(np.fromiter(values, np.float64))
+    return columns.cloud_of_chosen(np.fromiter(values, np.float64))
 
 
 class _TextBody:
     """Reads the elements in their order, one row a line."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self._lines = source, content_lines(source)
+        self._source, self._lines = source, records.content_lines(source)
 
-    def vertices(self, element: _Element, columns: Columns) -> Iterable[Piece]:
+    def vertices(self, element: _Element, columns: Columns) -> Iterable[Cloud]:
         if not element.has_lists:
             width = len(element.properties)
-            return text_pieces(self._source, self._lines, element.rows, width, columns)
+            return records.text_chunks(self._source, self._lines, element.rows, width, columns)
         return (
-            _piece_of_values(self._values(batch, element), columns)
+            _cloud_of_values(self._values(batch, element), columns)
             for batch in self._batches(element)
         )
 
@@ -163,7 +163,7 @@ class _TextBody:
 
     def _batches(self, element: _Element) -> Iterator[list[str]]:
         most = self._source.options.chunk_points
-        return batches(self._lines, element.rows, f"{element.name} rows", most)
+        return records.batches(self._lines, element.rows, f"{element.name} rows", most)
 
     @staticmethod
     def _values(lines: list[str], element: _Element) -> Iterator[list[Sequence]]:
@@ -187,13 +187,13 @@ class _BinaryBody:
     def __init__(self, source: Source, order: str) -> None:
         self._source, self._order, self._offset = source, order, source.file.tell()
 
-    def vertices(self, element: _Element, columns: Columns) -> Iterable[Piece]:
+    def vertices(self, element: _Element, columns: Columns) -> Iterable[Cloud]:
         if element.has_lists:
-            return [_piece_of_values(self._values(element, self._rest(element)), columns)]
-        start = self._offset
-        pieces = binary_pieces(self._source, start, element.rows, self._record(element), columns)
+            return [_cloud_of_values(self._values(element, self._rest(element)), columns)]
+        start, record = self._offset, self._record(element)
+        chunks = records.binary_chunks(self._source, start, element.rows, record, columns)
         self.skip(element)
-        return pieces
+        return chunks
 
     def lists(self, element: _Element, index: int) -> Iterator[Polygons]:
         content, start = self._rest(element), self._offset

@@ -5,7 +5,7 @@ import os
 from contextlib import ExitStack
 from typing import Any, BinaryIO
 
-from strumamba_dist.storage import StoreError, locate, reaching
+from strumamba_dist.common.storage import StoreError, locate, reaching
 
 
 def open_remote(url: str, cleanup: ExitStack) -> BinaryIO:

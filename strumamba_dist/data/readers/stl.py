@@ -6,9 +6,9 @@ import re
 import numpy as np
 from trimesh.exchange.stl import load_stl_ascii, load_stl_binary
 
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.readers.contents import Contents, Mesh, Source, check_claim
-from strumamba_dist.data.readers.lines import line_blocks
-from strumamba_dist.errors import UserError
+from strumamba_dist.data.readers.records import line_blocks
 
 _HEADER_BYTES, _TRIANGLE_BYTES = 84, 50
 _SOLID_LINE = re.compile(r"\n[ \t]*(end)? ?solid[^\n]*")

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.readers.columns import choose_columns
 from strumamba_dist.data.readers.contents import METRE, Contents, Scan, Source, Units
-from strumamba_dist.data.readers.records import binary_pieces
-from strumamba_dist.errors import UserError
+from strumamba_dist.data.readers.records import binary_chunks
 
 _SAMPLE_VALUES = 4096
 _FEWEST_VALUES_TO_JUDGE = 200
@@ -24,8 +24,8 @@ def read(source: Source) -> Contents:
     if not stated:
         _check_width(source, width)
     record = np.dtype([("", "<f4")] * width)
-    pieces = binary_pieces(source, 0, count, record, choose_columns(None, width, source.options))
-    return Scan(pieces, count, Units(METRE, METRE), "z")
+    chunks = binary_chunks(source, 0, count, record, choose_columns(None, width, source.options))
+    return Scan(chunks, count, Units(METRE, METRE), "z")
 
 
 def _check_width(source: Source, width: int) -> None:

@@ -6,11 +6,12 @@ from itertools import chain
 
 import numpy as np
 
-from strumamba_dist.data.readers.contents import Contents, Piece, Scan, Source, spans
-from strumamba_dist.data.readers.lines import line_blocks
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.cloud import Cloud
+from strumamba_dist.data.readers.contents import Contents, Scan, Source, spans
+from strumamba_dist.data.readers.records import line_blocks
 from strumamba_dist.data.readers.text_cells import COMMENT, count_of, split
 from strumamba_dist.data.readers.text_table import Table, find_table
-from strumamba_dist.errors import UserError
 
 
 def read(source: Source) -> Contents:
@@ -20,7 +21,7 @@ def read(source: Source) -> Contents:
     body = chain([first[table.first_row :]], blocks)
     step = source.options.chunk_points
     batches = (lines[span] for lines in body for span in spans(0, len(lines), step))
-    return Scan(_Rows(table).pieces(batches), units=table.columns.units)
+    return Scan(_Rows(table).chunks(batches), units=table.columns.units)
 
 
 class _Rows:
@@ -36,14 +37,14 @@ class _Rows:
         kinds = ["f8" if index in self._chosen else "U1" for index in range(table.cells)]
         self._record = np.dtype([(str(index), kind) for index, kind in enumerate(kinds)])
 
-    def pieces(self, batches: Iterator[list[str]]) -> Iterator[Piece]:
+    def chunks(self, batches: Iterator[list[str]]) -> Iterator[Cloud]:
         for lines in batches:
-            piece = self._parse_plain(lines) or self._parse_each(lines)
+            chunk = self._parse_plain(lines) or self._parse_each(lines)
             self._line += len(lines)
-            yield piece
+            yield chunk
         self._check_count()
 
-    def _parse_plain(self, lines: list[str]) -> Piece | None:
+    def _parse_plain(self, lines: list[str]) -> Cloud | None:
         """One call for lines that hold nothing but rows; None for any others."""
         delimiter, notation = self._table.delimiter, self._table.notation
         text = "\n".join(lines)
@@ -58,10 +59,10 @@ class _Rows:
         with suppress(ValueError):
             rows = np.loadtxt(lines, self._record, comments=None, delimiter=delimiter, ndmin=1)
             self._held += len(rows)
-            return self._table.columns.piece_of_rows(rows)
+            return self._table.columns.cloud_of_rows(rows)
         return None
 
-    def _parse_each(self, lines: list[str]) -> Piece:
+    def _parse_each(self, lines: list[str]) -> Cloud:
         rows = []
         for number, line in enumerate(lines, self._line + 1):
             try:
@@ -69,7 +70,7 @@ class _Rows:
                     rows.append(row)
             except ValueError as error:
                 raise UserError(f"line {number}: {error}") from error
-        return self._table.columns.piece_of_chosen(np.array(rows))
+        return self._table.columns.cloud_of_chosen(np.array(rows))
 
     def _parse_line(self, line: str) -> list[float] | None:
         """The chosen values; None for a line that is no point."""

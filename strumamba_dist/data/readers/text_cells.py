@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from strumamba_dist.errors import UserError
+from strumamba_dist.common.errors import UserError
 
 _CELL_ERROR = r"N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?"  # a spreadsheet's, after its "#"
 COMMENT = re.compile(rf'\s*"?(?:#(?!{_CELL_ERROR})|//|%)+')

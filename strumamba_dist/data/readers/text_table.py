@@ -6,8 +6,9 @@ from itertools import islice, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.readers.columns import Columns, choose_columns, find_axes, names_an_axis
-from strumamba_dist.data.readers.options import ReadOptions
+from strumamba_dist.data.readers.contents import ReadOptions
 from strumamba_dist.data.readers.text_cells import (
     COMMENT,
     Notation,
@@ -17,7 +18,6 @@ from strumamba_dist.data.readers.text_cells import (
     is_text,
     split,
 )
-from strumamba_dist.errors import UserError
 
 _DELIMITERS = (";", "\t", "|", ",", None)
 _SAMPLE, _LONG_SAMPLE = 24, 1000  # lines
@@ -150,7 +150,7 @@ def _find_names(
         elif is_delimited or not _may_be_title(axes, len(names), width, delimiter):
             raise UserError(
                 f"line {number} names {len(names)} columns but the rows have {width}; "
-                "mend the header, or choose with the option xyz_columns"
+                "fix the header, or choose with the option xyz_columns"
             )
     if unknown is None:
         return None

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from strumamba_dist.data.readers.contents import DEGREE, Units
-from strumamba_dist.data.readers.options import ReadOptions
-from strumamba_dist.errors import UserError
+from strumamba_dist.common.errors import UserError
+from strumamba_dist.data.readers.contents import DEGREE, ReadOptions, Units
 
 
 class UnitConverter:
-    """Converts the pieces of one cloud in place. Its first point anchors them all."""
+    """Converts the chunks of one cloud in place. Its first point anchors them all."""
 
     def __init__(self, units: Units, options: ReadOptions) -> None:
         horizontal, vertical = units

@@ -9,11 +9,8 @@ from strumamba_dist.ops.simd.vectors import bits_of_float, single
 
 
 def sort_parts(members: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    (parts, size), members, points = (
-        members.shape,
-        members.contiguous(),
-        points.float().contiguous(),
-    )
+    parts, size = members.shape
+    members, points = members.contiguous(), points.float().contiguous()
     keys, sorted_points = torch.empty_like(members), torch.empty_like(points)
     _make_keys(parts, points, size, keys)
     keys.numpy().sort()

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from strumamba_dist.ops.simd.functions import copy_planes, squares_to
 from strumamba_dist.ops.simd.launch import Kernel
 from strumamba_dist.ops.simd.memory import Floats, Indices, offset, store
-from strumamba_dist.ops.simd.points import copy_planes, squares_to
 from strumamba_dist.ops.simd.vectors import full, inlined, where
 
 _LANES = 32

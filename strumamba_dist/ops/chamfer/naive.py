@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from strumamba_dist.ops.distances import pairwise_squares
+from strumamba_dist.ops.tensors import pairwise_squares
 
 
 def chamfer_distance(predicted: Tensor, target: Tensor) -> Tensor:

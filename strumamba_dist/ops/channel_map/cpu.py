@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from strumamba_dist.ops.registry import KernelFunction, as_matrix, as_rows
 from strumamba_dist.ops.simd.functions import sigmoid, silu_and_slope
@@ -25,7 +24,6 @@ class _ChannelMap(KernelFunction):
         return y
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, ...]:
         x, scale, bias = ctx.saved_tensors
         tasks, channels = _tasks(x), x.shape[-1]

@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from strumamba_dist.ops.processor import has_bfloat16, prefers_onednn, product_type
+from strumamba_dist.ops.backend import has_bfloat16, prefers_onednn, product_type
 from strumamba_dist.ops.registry import KernelFunction
 
 
@@ -32,7 +31,6 @@ class _Linear(KernelFunction):
         return _product(x, weight, bias)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         wants_x, wants_weight, wants_bias = ctx.needs_input_grad

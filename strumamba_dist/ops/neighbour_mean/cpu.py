@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from strumamba_dist.ops.registry import KernelFunction, as_rows
 from strumamba_dist.ops.simd.launch import Kernel
@@ -25,7 +24,6 @@ class _NeighbourMean(KernelFunction):
         return means
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_means: Tensor) -> tuple[Tensor | None, ...]:
         features, weights, _ = inputs = ctx.saved_tensors
         batch, n, channels = features.shape

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from strumamba_dist.ops.gather import take
+from strumamba_dist.ops.tensors import take
 
 
 def neighbour_mean(features: Tensor, weights: Tensor, neighbours: Tensor) -> Tensor:

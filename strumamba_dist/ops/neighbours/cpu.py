@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from strumamba_dist.ops.buckets import kd_buckets
+from strumamba_dist.ops.simd.functions import squares_to
 from strumamba_dist.ops.simd.launch import Kernel
 from strumamba_dist.ops.simd.memory import Floats, Indices, as_integers, load, offset, store
-from strumamba_dist.ops.simd.points import squares_to
 from strumamba_dist.ops.simd.vectors import (
     as_bits,
     at_most,
@@ -149,10 +149,8 @@ def _search(
                 stack[waiting] = node ^ 1
                 waiting += 1
             leaf = node - leaves
-            bucket, minima = (
-                offset(planes, (b * leaves + leaf) * 3 * padded),
-                full(math.inf, _LANES),
-            )
+            bucket = offset(planes, (b * leaves + leaf) * 3 * padded)
+            minima = full(math.inf, _LANES)
             for i in range(0, padded, _LANES):
                 some = squares_to(bucket, padded, i, query[0], query[1], query[2], _LANES)
                 store(squares, i, some)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from strumamba_dist.ops.distances import pairwise_squares
+from strumamba_dist.ops.tensors import pairwise_squares
 
 _PAIRS_AT_ONCE = 1 << 24
 

@@ -9,10 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from strumamba_dist.ops.backend import product_type
 from strumamba_dist.ops.norm.naive import EPSILON
-from strumamba_dist.ops.processor import product_type
 from strumamba_dist.ops.registry import KernelFunction, as_matrix, as_rows
 from strumamba_dist.ops.simd.functions import sixteen_totals
 from strumamba_dist.ops.simd.launch import Kernel
@@ -66,7 +65,6 @@ class _Norm(KernelFunction):
         return summed, normed
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_summed: Tensor | None, d_normed: Tensor | None) -> tuple:
         x, shared, *known = ctx.saved_tensors
         dx, width = x.new_empty(x.shape), x.shape[-1]

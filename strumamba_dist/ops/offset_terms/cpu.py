@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from strumamba_dist.ops.registry import KernelFunction, as_rows
 from strumamba_dist.ops.simd.launch import Kernel
@@ -32,7 +31,6 @@ class _OffsetTerms(KernelFunction):
         return terms
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_terms: Tensor) -> tuple[Tensor | None, ...]:
         tokens, planes, units = inputs = ctx.saved_tensors
         upstream = as_rows(d_terms.reshape(-1, 2 * tokens.shape[1], planes.shape[2]))
@@ -107,10 +105,8 @@ def _backward(
                 for place, vector in enumerate((x, y, z, upstream)):
                     store(scratch, 64 * i + 16 * place, vector)
             for number in range(network * width, (network + 1) * width):
-                unit, d_unit = (
-                    offset(units, 5 * number),
-                    offset(parts, 5 * (task * count * width + number)),
-                )
+                unit = offset(units, 5 * number)
+                d_unit = offset(parts, 5 * (task * count * width + number))
                 dx = dy = dz = d_bias = d_second = full(0, 16)
                 for at in range(0, 64 * some, 64):
                     x, y = load(scratch, at, 16), load(scratch, at + 16, 16)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from strumamba_dist.ops.pieces import by_token_pieces
+from strumamba_dist.ops.tensors import by_token_pieces
 
 
 def offset_terms(

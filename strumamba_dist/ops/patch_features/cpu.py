@@ -133,11 +133,8 @@ def _embed(
         for start in range(0, points, _LANES):
             for lane in range(_LANES):  # the last point again changes no maximum
                 point = offset(offsets, 3 * (patch * points + min(start + lane, points - 1)))
-                tile[lane], tile[_LANES + lane], tile[2 * _LANES + lane] = (
-                    point[0],
-                    point[1],
-                    point[2],
-                )
+                for axis in range(3):
+                    tile[axis * _LANES + lane] = point[axis]
             x, y = load(tile, 0, _LANES), load(tile, _LANES, _LANES)
             z, some = load(tile, 2 * _LANES, _LANES), offset(narrow, start * n)
             for i in range(n):

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from strumamba_dist.ops.linear import linear
 from strumamba_dist.ops.norm import norm_and_relu
-from strumamba_dist.ops.pieces import by_token_pieces
 from strumamba_dist.ops.pooled_linear import pooled_linear
+from strumamba_dist.ops.tensors import by_token_pieces
 
 
 class PointNetWeights(NamedTuple):

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from strumamba_dist.ops.linear.cpu import linear
 from strumamba_dist.ops.registry import KernelFunction, as_rows
@@ -33,7 +32,6 @@ class _PooledLinear(KernelFunction):
         return pooled
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_pooled: Tensor) -> tuple[Tensor, ...]:
         patches, weight, winners = ctx.saved_tensors
         (_, points, inputs), d_pooled = patches.shape, d_pooled.contiguous()

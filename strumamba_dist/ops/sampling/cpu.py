@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from strumamba_dist.ops.simd.functions import copy_planes, squares_to
 from strumamba_dist.ops.simd.launch import Kernel
 from strumamba_dist.ops.simd.memory import Floats, Indices, load, offset, store
-from strumamba_dist.ops.simd.points import copy_planes, squares_to
 from strumamba_dist.ops.simd.vectors import as_bits, at_least, at_most, full, largest, lowest_bit
 
 _LANES = 64
@@ -16,10 +16,8 @@ _LANES = 64
 def farthest_points(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """(batch, n, 3) -> the picks and their squared distances to earlier picks, (batch, count)."""
     batch, n, _ = points.shape
-    picks, gaps = (
-        points.new_empty((batch, count), dtype=torch.int64),
-        points.new_empty(batch, count),
-    )
+    picks = points.new_empty((batch, count), dtype=torch.int64)
+    gaps = points.new_empty(batch, count)
     padded = n + -n % _LANES
     _sample(batch, points, n, padded, count, picks, gaps, scratch=4 * padded)
     return picks, gaps

@@ -20,14 +20,7 @@ from strumamba_dist.ops.simd.functions import (
 )
 from strumamba_dist.ops.simd.launch import Kernel
 from strumamba_dist.ops.simd.memory import Floats, Rows, load, offset, read, store, write
-from strumamba_dist.ops.simd.vectors import (
-    at_least,
-    fma,
-    full,
-    inlined,
-    stay_apart,
-    where,
-)
+from strumamba_dist.ops.simd.vectors import at_least, fma, full, inlined, stay_apart, where
 
 # Two AVX-512 registers, whose chains of dependent steps hide each other's latency.
 LANES = 32
@@ -95,9 +88,10 @@ def _saved_row(number, direction, state, A):
 
 
 @inlined
-def _scan_chunk(h, rate, steps, inflows, y, B, C, states, first, length, stride):
+def _scan_chunk(h, rate, steps, inflows, y, B, C, states, chunk):
     """One state. `B` and `C` start at that state."""
     stay_apart()
+    first, length, stride = chunk
     at, term = first * LANES, first * states
     for _ in range(length):
         change = exp2_minus_one(load(steps, at, LANES) * rate)
@@ -125,14 +119,10 @@ def forward(
     h_last: Rows,
     entering: Rows,
 ):
-    tokens, states = x.rows, A.rows
+    tokens, states, size = x.rows, A.rows, x.rows * LANES
     b, blocks = _locate(task, x.columns)
-    steps, inflows, y = (
-        scratch,
-        offset(scratch, tokens * LANES),
-        offset(scratch, 2 * tokens * LANES),
-    )
-    carried = offset(y, tokens * LANES)
+    steps, inflows, y = scratch, offset(scratch, size), offset(scratch, 2 * size)
+    carried = offset(y, size)
     Bs = offset(carried, states * LANES)
     Cs = _copy_terms(B, b, Bs)
     _copy_terms(C, b, Cs)
@@ -142,16 +132,14 @@ def forward(
             for m in range(states):
                 store(carried, m * LANES, read(h0, b, m, c, LANES))
             for number in range(-(-tokens // CHUNK)):
-                first, length, stride = _chunk(number, tokens, direction != reverse)
+                chunk = _chunk(number, tokens, direction != reverse)
                 for m in range(states):
                     rate = read(A, direction, m, c, LANES) * (scale * LOG2_E)
                     h = load(carried, m * LANES, LANES)
                     if number and entering.rows:
                         write(entering, b, _saved_row(number, direction, m, A), c, h)
                     Bm, Cm = offset(Bs, m), offset(Cs, m)
-                    h = _scan_chunk(
-                        h, rate, steps, inflows, y, Bm, Cm, states, first, length, stride
-                    )
+                    h = _scan_chunk(h, rate, steps, inflows, y, Bm, Cm, states, chunk)
                     store(carried, m * LANES, h)
             for m in range(states):
                 h = load(carried, m * LANES, LANES)
@@ -173,9 +161,10 @@ def _add_totals(vectors, length, target):
 
 
 @inlined
-def _rescan_chunk(h, rate, steps, inflows, y, dy, B, C, states, first, length, stride, trace):
+def _rescan_chunk(h, rate, steps, inflows, y, dy, B, C, states, chunk, trace):
     """As `_scan_chunk`. `trace` gets each token's change and entering h, and dC's products."""
     stay_apart()
+    first, length, stride = chunk
     at, term, slot = first * LANES, first * states, first % CHUNK * 16
     for _ in range(length):
         change = exp2_minus_one(load(steps, at, LANES) * rate)
@@ -188,11 +177,11 @@ def _rescan_chunk(h, rate, steps, inflows, y, dy, B, C, states, first, length, s
 
 
 @inlined
-def _unwind_chunk(
-    dh, A, steps, inflows, dy, d_steps, d_inflows, B, C, states, last, length, stride, trace
-):
-    """Carry dh back from the `last` token, and leave dB's products. Returns dh and dA, unscaled."""
+def _unwind_chunk(dh, A, steps, inflows, dy, d_steps, d_inflows, B, C, states, chunk, trace):
+    """Carry dh back from the last token, and leave dB's products. Returns dh and dA, unscaled."""
     stay_apart()
+    first, length, stride = chunk
+    last = first + (length - 1) * stride
     at, term, slot = last * LANES, last * states, last % CHUNK * 16
     dA = full(0, LANES)
     for _ in range(length):
@@ -264,35 +253,21 @@ def backward(
                 store(carried, m * LANES, read(dh_last, b, m, c, LANES))
                 store(dA, m * LANES, zero)
             for number in range(chunks - 1, -1, -1):
-                first, length, stride = _chunk(number, tokens, direction != reverse)
+                first, length, _ = chunk = _chunk(number, tokens, direction != reverse)
                 start = first - first % CHUNK
                 for m in range(states):
-                    decay_rate = read(A, direction, m, c, LANES)
-                    rate = decay_rate * (scale * LOG2_E)
+                    Am = read(A, direction, m, c, LANES)
+                    rate = Am * (scale * LOG2_E)
                     if number:
                         h = read(entering, b, _saved_row(number, direction, m, A), c, LANES)
                     else:
                         h = read(h0, b, m, c, LANES)
                     Bm, Cm = offset(Bs, m), offset(Cs, m)
-                    _rescan_chunk(
-                        h, rate, steps, inflows, y, dy, Bm, Cm, states, first, length, stride, trace
-                    )
+                    _rescan_chunk(h, rate, steps, inflows, y, dy, Bm, Cm, states, chunk, trace)
                     _add_totals(trace, length, offset(dC, m * chunks * CHUNK + start))
+                    dh = load(carried, m * LANES, LANES)
                     dh, d_rate = _unwind_chunk(
-                        load(carried, m * LANES, LANES),
-                        decay_rate,
-                        steps,
-                        inflows,
-                        dy,
-                        d_steps,
-                        d_inflows,
-                        Bm,
-                        Cm,
-                        states,
-                        first + (length - 1) * stride,
-                        length,
-                        stride,
-                        trace,
+                        dh, Am, steps, inflows, dy, d_steps, d_inflows, Bm, Cm, states, chunk, trace
                     )
                     _add_totals(trace, length, offset(dB, m * chunks * CHUNK + start))
                     store(carried, m * LANES, dh)

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from strumamba_dist.ops.backend import implementation, is_traced
 from strumamba_dist.ops.registry import KernelFunction, as_rows, operator
@@ -117,7 +116,6 @@ class _Mixer(KernelFunction):
         return outputs
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *upstream: Any) -> tuple:
         return _differentiate(ctx, *upstream)
 

@@ -6,9 +6,12 @@ import torch
 from torch import Tensor
 
 from strumamba_dist.ops.scan import plan
-from strumamba_dist.ops.scan.backward_kernel import scan_backward
-from strumamba_dist.ops.scan.chunk_kernels import chunk_inflows, combine_chunks
-from strumamba_dist.ops.scan.forward_kernel import scan_forward
+from strumamba_dist.ops.scan.gpu_kernels import (
+    chunk_inflows,
+    combine_chunks,
+    scan_backward,
+    scan_forward,
+)
 
 _COMBINE_BLOCK = 128
 

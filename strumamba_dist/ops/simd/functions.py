@@ -1,4 +1,4 @@
-"""Functions of vectors, to about 5e-7 of the result. A NaN stays a NaN."""
+"""Functions of vectors for the kernels: exponentials, activations, and distances between points."""
 
 import math
 import operator
@@ -95,3 +95,22 @@ def _across_sixteen(combine):
 
 
 sixteen_totals, sixteen_maxima = _across_sixteen(operator.add), _across_sixteen(at_least)
+
+
+@inlined
+def copy_planes(points, n, planes, padded):
+    """(n, 3) -> x, y and z as (3, padded). The padding is NaN, which comparisons pass over."""
+    for i in range(n):
+        for axis in range(3):
+            planes[axis * padded + i] = points[3 * i + axis]
+    for i in range(n, padded):
+        planes[i] = planes[padded + i] = planes[2 * padded + i] = math.nan
+
+
+@inlined
+def squares_to(planes, padded, i, x, y, z, lanes):
+    """From (x, y, z) to the points from i on, rounded exactly as `pairwise_squares` rounds."""
+    dx = load(planes, i, lanes) - x
+    dy = load(planes, padded + i, lanes) - y
+    dz = load(planes, 2 * padded + i, lanes) - z
+    return dx * dx + dy * dy + dz * dz

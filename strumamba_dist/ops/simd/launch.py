@@ -60,10 +60,8 @@ class Kernel:
 
     @cached_property
     def _compiled(self) -> Any:
-        body, operands = (
-            inlined(self._body),
-            _unpacker([Rows if k is Matrix else k for k in self._kinds]),
-        )
+        body = inlined(self._body)
+        operands = _unpacker([Rows if kind is Matrix else kind for kind in self._kinds])
 
         def work(call):
             scratch = _as_floats(_take(call, _NEXT_SCRATCH, call[_SCRATCH_BYTES]))

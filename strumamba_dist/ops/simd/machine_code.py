@@ -17,7 +17,7 @@ import numba
 from filelock import FileLock
 from llvmlite import binding as llvm
 
-from strumamba_dist.caches import cache_folder
+from strumamba_dist.common.installation import cache_folder
 from strumamba_dist.ops.simd.vectors import inlined
 
 _WORDS = numba.types.CPointer(numba.types.int64)

@@ -240,19 +240,11 @@ def lowest_bit(_, bits):
     return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(*values, BIT(0))
 
 
-@operation
-def float_of_bits(_, bits):
-    return types.float32(types.int32), lambda _, builder, __, values: builder.bitcast(
-        *values, FLOAT
-    )
+def _bit_cast(signature: Any, target: ir.Type) -> Any:
+    return operation(lambda _, value: (signature, lambda _, b, __, v: b.bitcast(*v, target)))
 
 
-@operation
-def bits_of_float(_, value):
-    return types.int32(types.float32), lambda _, builder, __, values: builder.bitcast(
-        *values, INT32
-    )
-
-
+float_of_bits = _bit_cast(types.float32(types.int32), FLOAT)
+bits_of_float = _bit_cast(types.int32(types.float32), INT32)
 # Numba computes in float64 wherever a Python number takes part.
 single = types.float32

@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.readers import (
     ReadOptions,
     count_clouds,
@@ -11,7 +12,6 @@ from strumamba_dist.data.readers import (
     read_clouds,
     read_points,
 )
-from strumamba_dist.errors import UserError
 from tests.data.readers.writers import read_one, write_h5
 
 STACK = np.random.default_rng(0).normal(size=(7, 100, 6)).astype(np.float32)

@@ -13,8 +13,8 @@ import h5py
 import numpy as np
 import pytest
 
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.readers import ReadOptions, read_chunks
-from strumamba_dist.errors import UserError
 from tests.data.readers.writers import (
     CLOUD_WRITERS,
     POLYGON_WRITERS,
@@ -34,7 +34,7 @@ CAPPED_READER = """
 import json, pathlib, resource, sys
 import h5py, laspy, numpy, psutil, pye57, pyproj, trimesh
 from strumamba_dist.data.readers import read_clouds
-from strumamba_dist.errors import UserError
+from strumamba_dist.common.errors import UserError
 
 cap = psutil.Process().memory_info().vms + (300 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

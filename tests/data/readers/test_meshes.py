@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import trimesh
 
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.readers import describe_file, read_points
-from strumamba_dist.errors import UserError
 from tests.data.readers.writers import (
     POLYGON_WRITERS,
     SQUARE,

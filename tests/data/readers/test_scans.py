@@ -9,6 +9,7 @@ import pytest
 from laspy.vlrs.known import GeoKeyDirectoryVlr, GeoKeyEntryStruct, WktCoordinateSystemVlr
 from pye57 import libe57
 
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.readers import (
     ReadOptions,
     describe_file,
@@ -16,7 +17,6 @@ from strumamba_dist.data.readers import (
     read_chunks,
     read_points,
 )
-from strumamba_dist.errors import UserError
 from tests.data.readers.writers import read_one, saved, text_rows, write_e57, write_las
 
 POINTS = np.random.default_rng(0).integers(0, 6400, (120, 3)) / 64

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from strumamba_dist.common.errors import UserError
 from strumamba_dist.data.readers import describe_file, read_points
-from strumamba_dist.errors import UserError
 from tests.data.readers.writers import read_one, saved, text_rows
 
 POINTS = [[1.5, -2.25, 1300.5], [40.25, 0.5, 6.75], [-7.5, 8.25, 9.5]]

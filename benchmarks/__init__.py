@@ -1,0 +1,1 @@
+"""Suites for developers. Run each from the top of the checkout: python -m benchmarks.NAME"""

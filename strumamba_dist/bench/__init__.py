@@ -1,1 +1,0 @@
-"""Benchmarks: each checks its results, then times them beside a baseline in the same run."""

@@ -1,0 +1,1 @@
+"""Series of jobs and measurements: `bench`, `scaling` and `ablate`."""

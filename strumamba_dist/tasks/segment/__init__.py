@@ -1,0 +1,1 @@
+"""A part for each point of an object of a known category."""
