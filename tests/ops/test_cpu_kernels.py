@@ -10,7 +10,7 @@ import torch
 from strumamba_dist import ops
 from tests.ops.support import gated_inputs, needs_cpu, randn, with_gradients
 from tests.ops.test_layers import cases
-from tests.support import CHECKOUT, finish, start
+from tests.support import CHECKOUT, finish, start, succeed
 
 pytestmark = needs_cpu
 
@@ -87,3 +87,10 @@ def test_a_kernel_runs_with_nowhere_to_write_and_on_the_plainest_processor(tmp_p
     for name in ("cache", f"strumamba-{os.getuid()}"):
         (tmp_path / name).touch()
     assert sample(tmp_path / "cache", TMPDIR=tmp_path, NUMBA_CPU_NAME="generic") == [COMPILED]
+
+
+def test_the_point_net_is_right_without_wide_registers():
+    name = "test_the_fused_point_net_matches_its_definition_and_keeps_a_nan"
+    test = f"tests/ops/test_layers.py::{name}"
+    output = succeed(test, program=("-m", "pytest"), cwd=CHECKOUT, NUMBA_CPU_NAME="generic")
+    assert "1 passed" in output

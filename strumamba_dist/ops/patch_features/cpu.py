@@ -12,6 +12,7 @@ from strumamba_dist.ops.norm.naive import EPSILON
 from strumamba_dist.ops.patch_features.naive import PointNetWeights
 from strumamba_dist.ops.simd.functions import sixteen_maxima
 from strumamba_dist.ops.simd.launch import Kernel
+from strumamba_dist.ops.simd.machine_code import has_wide_registers
 from strumamba_dist.ops.simd.memory import Floats, Rows, load, offset, read, store, write
 from strumamba_dist.ops.simd.vectors import (
     at_least,
@@ -25,6 +26,9 @@ from strumamba_dist.ops.simd.vectors import (
 )
 
 _LANES, _TASK_PATCHES = 32, 4
+IS_WIDE = has_wide_registers()
+# Of a product's eight sums, which must all fit in registers.
+_SUM_LANES = _LANES if IS_WIDE else 8
 
 
 def patch_features(offsets: Tensor, w: PointNetWeights) -> Tensor:
@@ -46,14 +50,16 @@ def _eight_outputs(matrix, first, outputs, values, inputs, results):
     w2, w3 = _row(matrix, first + 2, outputs, inputs), _row(matrix, first + 3, outputs, inputs)
     w4, w5 = _row(matrix, first + 4, outputs, inputs), _row(matrix, first + 5, outputs, inputs)
     w6, w7 = _row(matrix, first + 6, outputs, inputs), _row(matrix, first + 7, outputs, inputs)
-    # Eight sums by name, since only so do they stay in registers.
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = full(0, _LANES)
-    for i in range(inputs):
-        x = load(values, i * _LANES, _LANES)
-        s0, s1, s2, s3 = fma(x, w0[i], s0), fma(x, w1[i], s1), fma(x, w2[i], s2), fma(x, w3[i], s3)
-        s4, s5, s6, s7 = fma(x, w4[i], s4), fma(x, w5[i], s5), fma(x, w6[i], s6), fma(x, w7[i], s7)
-    for place, vector in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-        store(results, place * _LANES, vector)
+    for lane in range(0, _LANES, _SUM_LANES):
+        # Eight sums by name, since only so do they stay in registers.
+        s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = full(0, _SUM_LANES)
+        for i in range(inputs):
+            x = load(values, i * _LANES + lane, _SUM_LANES)
+            s0, s1, s2 = fma(x, w0[i], s0), fma(x, w1[i], s1), fma(x, w2[i], s2)
+            s3, s4, s5 = fma(x, w3[i], s3), fma(x, w4[i], s4), fma(x, w5[i], s5)
+            s6, s7 = fma(x, w6[i], s6), fma(x, w7[i], s7)
+        for place, vector in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+            store(results, place * _LANES + lane, vector)
 
 
 @inlined

@@ -52,6 +52,11 @@ def address_of(label: str, sources: Iterable[Path], function: Callable[[Any], No
         return engine.get_function_address(name)
 
 
+def has_wide_registers() -> bool:
+    """AVX-512 holds sixteen vectors of 32 lanes. Other processors hold a quarter of that or less."""
+    return "+avx512f" in _processor()[2]
+
+
 def _kept(name: str, compile_code: Callable[[], bytes]) -> bytes:
     """With nowhere to write, each process compiles for itself."""
     if not (folder := cache_folder("kernels")):
