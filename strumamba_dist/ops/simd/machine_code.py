@@ -53,7 +53,7 @@ def address_of(label: str, sources: Iterable[Path], function: Callable[[Any], No
 
 
 def has_wide_registers() -> bool:
-    """AVX-512 holds sixteen vectors of 32 lanes. Other processors hold a quarter of that or less."""
+    """AVX-512 holds sixteen vectors of 32 lanes. Other processors hold four or fewer."""
     return "+avx512f" in _processor()[2]
 
 
