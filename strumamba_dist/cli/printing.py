@@ -9,7 +9,6 @@ from strumamba_dist.common.errors import UserError, redact
 from strumamba_dist.common.presets import ALTERNATIVES
 from strumamba_dist.data.sharding.shard_set import ShardSet, is_shard_set
 from strumamba_dist.jobs.inspect import describe_shard_set
-from strumamba_dist.jobs.shard import say_shard_notes
 
 if TYPE_CHECKING:
     from strumamba_dist.jobs.config import JobConfig
@@ -61,7 +60,8 @@ def say_shard_set(shard_set: ShardSet) -> None:
             "fingerprint": shard_set.fingerprint[:16],
         },
     )
-    say_shard_notes(shard_set)
+    for remark in shard_set.remarks():
+        say(printable(remark))
 
 
 def say_facts(title: str, facts: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ from strumamba_dist.cluster.launchers import LaunchConfig, torchrun_size
 from strumamba_dist.common.errors import UserError
 from strumamba_dist.common.presets import layered, merged_keys, read_preset
 from strumamba_dist.common.settings import Settings, validated
-from strumamba_dist.data.sharding import ShardConfig
+from strumamba_dist.data.sharding.plan import ShardConfig
 from strumamba_dist.tasks import tasks_of
 from strumamba_dist.tasks.settings import FROM_SCRATCH, TaskSettings
 from strumamba_dist.tracking.config import TrackingConfig

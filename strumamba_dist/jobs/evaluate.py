@@ -13,7 +13,7 @@ from strumamba_dist.common.console import progress_bar, say
 from strumamba_dist.common.errors import UserError, redact
 from strumamba_dist.common.settings import Settings
 from strumamba_dist.data.samples import Samples, open_samples
-from strumamba_dist.data.sharding import ShardConfig
+from strumamba_dist.data.sharding.plan import ShardConfig
 from strumamba_dist.data.sharding.shard_set import ShardSet
 from strumamba_dist.jobs.load import load
 from strumamba_dist.jobs.shard import as_shard_set

@@ -9,8 +9,8 @@ from strumamba_dist.cluster.mapping import map_tasks
 from strumamba_dist.common import storage
 from strumamba_dist.common.console import printable, progress_bar, say
 from strumamba_dist.common.errors import UserError
-from strumamba_dist.data.sharding import ShardConfig, write_shard_set
-from strumamba_dist.data.sharding.format import REPORT_FILE
+from strumamba_dist.data.sharding.build import write_shard_set
+from strumamba_dist.data.sharding.plan import ShardConfig
 from strumamba_dist.data.sharding.shard_set import ShardSet, is_shard_set
 
 # Finding one file that kills its worker takes three tries.
@@ -37,17 +37,9 @@ def as_shard_set(
     if is_shard_set(data):
         return ShardSet(data)
     shard_set = shard(data, destination, config, use_cluster=use_cluster)
-    say_shard_notes(shard_set)
+    for remark in shard_set.remarks():
+        say(printable(remark))
     return shard_set
-
-
-def say_shard_notes(shard_set: ShardSet) -> None:
-    """What sharding left out or assumed."""
-    for note in shard_set.manifest.notes:
-        say(printable(f"Note: {note}"))
-    filesystem, report = storage.locate(storage.join(shard_set.url, REPORT_FILE))
-    if filesystem.exists(report) and filesystem.size(report):
-        say(printable(f"Each file is listed in {storage.join(shard_set.url, REPORT_FILE)}"))
 
 
 def _map_with_bar(

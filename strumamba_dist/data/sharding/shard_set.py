@@ -18,6 +18,7 @@ from strumamba_dist.data.sharding.format import (
     FORMAT_VERSION,
     JOB_FILE,
     MANIFEST_FILE,
+    REPORT_FILE,
     Manifest,
     Shard,
 )
@@ -68,6 +69,13 @@ class ShardSet:
     @property
     def shards(self) -> list[Shard]:
         return [shard for shards in self.manifest.shards.values() for shard in shards]
+
+    def remarks(self) -> Iterator[str]:
+        """What sharding left out or assumed."""
+        yield from (f"Note: {note}" for note in self.manifest.notes)
+        filesystem, path = storage.locate(report := storage.join(self.url, REPORT_FILE))
+        if filesystem.exists(path) and filesystem.size(path):
+            yield f"Each file is listed in {report}"
 
     def tar_url(self, shard: Shard) -> str:
         return storage.join(self.url, shard.tar_file)

@@ -18,7 +18,7 @@ from strumamba_dist.common.console import say
 from strumamba_dist.data.generated import write_generated_shapes
 from strumamba_dist.data.loader import training_batches
 from strumamba_dist.data.samples import open_samples
-from strumamba_dist.data.sharding import write_shard_set
+from strumamba_dist.data.sharding.build import write_shard_set
 from strumamba_dist.data.sharding.shard_set import is_shard_set
 from strumamba_dist.experiments.bench import BenchConfig
 from strumamba_dist.experiments.bench.ops import op_rows

@@ -10,7 +10,7 @@ from strumamba_dist.common import storage
 from strumamba_dist.common.console import progress_bar, say
 from strumamba_dist.common.settings import digest
 from strumamba_dist.data.generated import write_generated_shapes
-from strumamba_dist.data.sharding import write_shard_set
+from strumamba_dist.data.sharding.build import write_shard_set
 from strumamba_dist.data.sharding.shard_set import ShardSet
 from strumamba_dist.experiments.scaling.config import ScalingConfig
 from strumamba_dist.experiments.scaling.measurements import (
