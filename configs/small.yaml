@@ -1,4 +1,4 @@
-# Sized for two CPU cores to pretrain and finetune, beside a control, in about an hour.
+# The largest model that is meant for two CPU cores.
 command: pretrain
 extends: tiny
 steps: 3000
